@@ -9,8 +9,7 @@ from numpy.lib import recfunctions
 
 from rayknit import InputError, stereo
 from rayknit.output import sha256
-from rayknit.stereo.io.dl2 import DL2
-from rayknit.stereo.io.reader import IMAGES, TRIGGER
+from rayknit.stereo.io.reader import DL2, IMAGES, TRIGGER
 
 TABLES = ("geometry/RayknitDirection", "energy/RayknitEnergy", "particle_type/RayknitClassifier")
 

@@ -12,8 +12,8 @@ from rayknit import InputError, stereo
 from rayknit.learn.modelfile import read_tensors, write_tensors
 from rayknit.stereo.events import PARAMETERS
 from rayknit.stereo.events.site import Site
-from rayknit.stereo.io.dl2 import DL2, MISMATCH_ATTRIBUTE
-from rayknit.stereo.io.reader import IMAGES, TRIGGER
+from rayknit.stereo.io.origin import MISMATCH_ATTRIBUTE
+from rayknit.stereo.io.reader import DL2, IMAGES, TRIGGER
 
 ROOT = Path(__file__).parents[2]
 RUNS = "configuration/simulation/run"

@@ -18,6 +18,7 @@ from rayknit.errors import InputError
 from rayknit.stereo.evaluation.samples.simulated import SimulatedFile
 from rayknit.stereo.evaluation.samples.stored import applied_model, find_model
 from rayknit.stereo.io.export import IRF_CONFIG
+from rayknit.stereo.io.origin import read_origin
 
 EVENT_TABLES = "dl1/event", "dl2", "simulation/event"
 ENERGY = "dl2/event/subarray/energy/RayknitEnergy"
@@ -242,3 +243,18 @@ def test_our_output_can_be_processed_again(applied, tmp_path):
     """As the manual says: the plugin turns the masks that ctapipe has read into lists."""
     out = process(applied[0], tmp_path / "out.h5", "--max-events=10", *PLUGIN)
     assert_same_results(out, applied[0], n_valid=2)
+
+
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_both_tools_take_a_subarray(gamma_file, edit_file, wrappers, model, tmp_path, in_bulk):
+    path = edit_file(gamma_file, dict.fromkeys(EVENT_TABLES, first_events))
+    choice = {"telescopes": "1-7,19", "min_telescopes": 3, "efficiency": "0.9,2=0.8"}
+    options = [f"--RayknitReconstructor.{name}={value}" for name, value in choice.items()]
+    if in_bulk:
+        out = apply_models(path, tmp_path / "out.h5", wrappers, *options)
+    else:
+        out = process(path, tmp_path / "out.h5", *PLUGIN, *options)
+    own = stereo.apply(path, model, tmp_path / "own.h5", **choice).out
+    assert_same_results(out, own, n_valid=2)
+    with stereo.EventFile(out) as theirs, stereo.EventFile(own) as ours:
+        assert read_origin(theirs) == read_origin(ours)

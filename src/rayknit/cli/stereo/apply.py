@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rayknit.cli import options
+from rayknit.cli.stereo import subarray
 from rayknit.output import names_directory
 
 
@@ -13,6 +14,9 @@ def apply(
     *,
     model: str,
     out: options.OutFile,
+    telescopes: subarray.Telescopes = None,
+    min_telescopes: subarray.MinTelescopes = None,
+    efficiency: subarray.Efficiency = None,
     name: str = "Rayknit",
     chunk_size: int = 10_000,
     device: options.Device = "auto",
@@ -38,6 +42,9 @@ def apply(
     from rayknit import stereo
 
     given: dict[str, Any] = {
+        "telescopes": telescopes,
+        "min_telescopes": min_telescopes,
+        "efficiency": efficiency,
         "name": name,
         "chunk_size": chunk_size,
         "device": device,

@@ -22,7 +22,7 @@ from rayknit.stereo.evaluation.samples import stored
 from rayknit.stereo.evaluation.samples.sample import HILLAS, STANDARD, Sample, estimates
 from rayknit.stereo.evaluation.samples.simulated import SimulatedFile, listed, open_simulated
 from rayknit.stereo.inference.model import Model, load_model
-from rayknit.stereo.io.dl2 import DL2
+from rayknit.stereo.io.reader import DL2
 
 if TYPE_CHECKING:
     # They need the cta extra, which the demo does without.

@@ -9,7 +9,7 @@ import numpy as np
 from rayknit.errors import InputError
 from rayknit.stereo.events.batch import PARAMETERS, Events
 from rayknit.stereo.events.encoding import Encoding
-from rayknit.stereo.events.selection import CUT_COLUMNS
+from rayknit.stereo.events.selection import CUT_COLUMNS, enough_images
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +26,24 @@ class ImageCounts:
         self._preset = preset
         self.fates: Counter[str] = Counter()
         self._lacking: Counter[str] = Counter()
-        self._n_damaged = 0
+        self._n_damaged, self._enough = 0, ""
 
     def add(self, events: Events, encoding: Encoding) -> None:
         """Count a batch."""
         measured = ~np.isnan(events.column("hillas_intensity"))
         undecided = measured & np.isnan([events.column(name) for name in CUT_COLUMNS]).any(0)
-        shower = events.is_shower[events.event]
+        chosen = encoding.subarray.takes_part(events.array)[events.telescope]
+        shower = events.is_shower[events.event] & chosen
+        self._enough = enough_images(encoding.subarray.min_telescopes)
         broken = shower & (undecided | (encoding.candidates & ~encoding.usable))
         whole = shower & measured & ~broken
         fates = {
-            "of events that are no showers": ~shower,
+            **({"of other telescopes": ~chosen} if encoding.subarray.telescopes else {}),
+            "of events that are no showers": chosen & ~shower,
             "without parameters": shower & ~measured,
             "below the cuts": whole & ~encoding.candidates,
             "with a missing or impossible value": broken,
-            "in events without two good images": whole & encoding.usable & ~encoding.images,
+            f"in events without {self._enough}": whole & encoding.usable & ~encoding.images,
             "used": whole & encoding.images,
         }
         self.fates.update({fate: int(mask.sum()) for fate, mask in fates.items()})
@@ -71,4 +74,4 @@ class ImageCounts:
         if damaged:
             log.warning("%d images of %s are left out for %s.", broken, path.name, cause)
         if not used:
-            log.warning("No event of %s has two good images.", path.name)
+            log.warning("No event of %s has %s.", path.name, self._enough)

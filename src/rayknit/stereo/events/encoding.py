@@ -1,7 +1,7 @@
 """Turns events into the graphs that a network asks for."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from rayknit.stereo.events.batch import PARAMETERS, Events
 from rayknit.stereo.events.domain import TrainingRange, air_mass, type_rows
 from rayknit.stereo.events.graphs import LENGTH_UNIT_M, Graphs, Labels, Nodes
 from rayknit.stereo.events.selection import good_images, stereo_events
+from rayknit.stereo.events.subarray import Subarray
 
 #: Makes one number for each image, from the `Inputs.columns` and from the telescope's
 #: ``tel_id``, ``mirror_area_m2`` and ``n_pixels``. No truth can get in.
@@ -19,6 +20,10 @@ Feature = Callable[[Mapping[str, np.ndarray]], np.ndarray]
 
 # No camera is this wide, so a centroid beyond it is a damaged value.
 _LARGEST_OFFSET_DEG = 30.0
+_IN_PHOTOELECTRONS = [
+    PARAMETERS.index(name)
+    for name in ("hillas_intensity", *(f"intensity_{x}" for x in ("max", "min", "mean", "std")))
+]
 
 
 @dataclass(frozen=True)
@@ -52,28 +57,41 @@ class Encoding:
         Each graph's frame.
     candidates, usable
         Masks of the images that pass the network's cuts, and of those that also lack no value.
+    efficiency : (n_graphs,)
+        The optical efficiency that a graph's images are scaled to. The network sees a shower with
+        this share of the energy.
     """
 
     inputs: Inputs
+    subarray: Subarray
     graphs: Graphs
     events: np.ndarray
     images: np.ndarray
     frames: np.ndarray
     candidates: np.ndarray
     usable: np.ndarray
+    efficiency: np.ndarray
 
 
-def encode(events: Events, inputs: Inputs, known: TrainingRange, relaxed: bool = False) -> Encoding:
-    """Build the graphs of the events that have at least two good images.
+def encode(
+    events: Events,
+    inputs: Inputs,
+    known: TrainingRange,
+    subarray: Subarray = Subarray(),  # noqa: B008
+    relaxed: bool = False,
+) -> Encoding:
+    """Build the graphs of the events that have enough good images in a subarray.
 
-    An image that lacks a value is left out. With `relaxed`, any two images that the network can
-    use make an event, which gives more events to learn from.
+    An image that lacks a value is left out. With `relaxed`, all images that the network can use
+    count, which gives more events to learn from.
     """
-    candidates = inputs.images(events)
+    candidates = inputs.images(events) & subarray.takes_part(events.array)[events.telescope]
     bright = events.select(slice(None), candidates)
     known.check_types(bright)
-    features, usable = _features(bright, inputs, known)
-    valid = stereo_events(bright, usable & (relaxed | good_images(bright)))
+    levelled, efficiency = _levelled(bright, subarray.efficiency_of(events.array.tel_id.tolist()))
+    features, usable = _features(levelled, inputs, known)
+    counted = usable & (relaxed | good_images(bright))
+    valid = stereo_events(bright, counted, subarray.min_telescopes)
     used = usable & valid[bright.event]
     chosen = bright.select(valid, used)
     sizes = np.bincount(chosen.event, minlength=len(chosen))
@@ -88,7 +106,24 @@ def encode(events: Events, inputs: Inputs, known: TrainingRange, relaxed: bool =
     )
     masks = np.zeros((2, len(candidates)), bool)
     masks[:, candidates] = used, usable
-    return Encoding(inputs, graphs, valid, masks[0], event_frames, candidates, masks[1])
+    found = valid, masks[0], event_frames, candidates, masks[1], efficiency[valid]
+    return Encoding(inputs, subarray, graphs, *found)
+
+
+def _levelled(events: Events, efficiency: np.ndarray) -> tuple[Events, np.ndarray]:
+    """Scale each event's images to their mean `efficiency`, (n_telescopes,), and return that too.
+
+    Noise and cleaning thresholds do not change with the efficiency. So dim telescopes see what
+    nominal ones see of a smaller shower, and only their differences call for scaled images.
+    """
+    if (efficiency == efficiency[0]).all():
+        return events, np.full(len(events), efficiency[0])
+    own = np.log(efficiency)[events.telescope]
+    total, count = (np.bincount(events.event, w, len(events)) for w in (own, None))
+    mean = total / count.clip(min=1)
+    parameters = events.parameters.copy()
+    parameters[:, _IN_PHOTOELECTRONS] *= np.exp(mean[events.event] - own)[:, None]
+    return replace(events, parameters=parameters), np.exp(mean)
 
 
 def _single(values: np.ndarray) -> Tensor:

@@ -31,6 +31,11 @@ def good_images(events: Events) -> np.ndarray:
     return bright_images(events) & (events.column("leakage_intensity_width_2") < 0.5)
 
 
-def stereo_events(events: Events, images: np.ndarray) -> np.ndarray:
-    """Mark the events that have at least two of the images in a mask."""
-    return np.bincount(events.event[images], minlength=len(events)) >= MIN_IMAGES
+def stereo_events(events: Events, images: np.ndarray, least: int = MIN_IMAGES) -> np.ndarray:
+    """Mark the events that have at `least` so many of the images in a mask."""
+    return np.bincount(events.event[images], minlength=len(events)) >= least
+
+
+def enough_images(least: int) -> str:
+    """Say what an event needs, for a message."""
+    return f"{'two' if least == 2 else least} good images"

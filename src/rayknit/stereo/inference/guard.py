@@ -10,6 +10,7 @@ from rayknit.stereo.events.batch import Events
 from rayknit.stereo.events.domain import TrainingRange, distinct_pointings, type_rows
 from rayknit.stereo.events.selection import bright_images, good_images
 from rayknit.stereo.events.site import Site
+from rayknit.stereo.events.subarray import Subarray
 from rayknit.stereo.inference import checks, shift
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ class Guard:
     """Watches the batches of one file.
 
     Without `trained`, a model's `shift.moments`, the images are only compared with each other.
-    With `allow_mismatch` nothing is raised. Messages begin with the file's `name`.
+    With `allow_mismatch` nothing is raised. Messages begin with the file's `name`. Telescopes
+    outside the `subarray` are not looked at.
 
     Attributes
     ----------
@@ -48,9 +50,10 @@ class Guard:
         trained: np.ndarray | None = None,
         allow_mismatch: bool = False,
         name: str = "",
+        subarray: Subarray = Subarray(),  # noqa: B008
     ) -> None:
         self._known, self._trained, self._allow = known, trained, allow_mismatch
-        self._prefix = f"{name}: " if name else ""
+        self._prefix, self._subarray = f"{name}: " if name else "", subarray
         self._waiting: list[Events] = []
         self._checked: set[tuple[Site, bool, bytes]] = set()
         self._n_events = 0
@@ -63,6 +66,7 @@ class Guard:
 
         With `may_wait`, the images of single events are gathered into batches, for speed.
         """
+        events = self._subarray.of(events)
         self._known.check_types(events, bright := bright_images(events))
         pointings = distinct_pointings(events.pointing_deg.compress(bright, axis=0))
         conditions = events.site, events.simulated_hadrons, pointings.tobytes()

@@ -19,6 +19,7 @@ from rayknit.stereo.events.domain import TrainingRange
 from rayknit.stereo.events.encoding import Encoding, encode
 from rayknit.stereo.events.graphs import LENGTH_UNIT_M
 from rayknit.stereo.events.prediction import Prediction
+from rayknit.stereo.events.subarray import Efficiency, Subarray, Telescopes
 from rayknit.stereo.inference import shift
 from rayknit.stereo.inference.calibration import Calibration, containment_radius
 from rayknit.stereo.inference.guard import Guard
@@ -49,6 +50,8 @@ class Model(Summarised):
         Of the file that the model was read from.
     allow_mismatch
         Whether to go on with events that do not fit the training: see `load_model`.
+    subarray
+        The telescopes that it is applied to: see `using`.
     """
 
     network: Network
@@ -61,6 +64,7 @@ class Model(Summarised):
     path: Path | None = None
     sha256: str | None = None
     allow_mismatch: bool = False
+    subarray: Subarray = field(default_factory=Subarray)
 
     @property
     def name(self) -> str | None:
@@ -74,18 +78,41 @@ class Model(Summarised):
         """The image parameters that the model reads."""
         return self.network.inputs.columns
 
+    def using(
+        self,
+        telescopes: Telescopes | None = None,
+        min_telescopes: int | None = None,
+        efficiency: Efficiency | None = None,
+    ) -> "Model":
+        """Return the model for some telescopes. What is not given stays as it is.
+
+        Parameters
+        ----------
+        telescopes
+            The ids of those that take part, as numbers or as text such as ``"1-4,19"``. At first
+            those chosen in training, or else all.
+        min_telescopes
+            The number of good images that an event needs. At first that of the training.
+        efficiency
+            The light that the telescopes collect, as a share of the simulation's: one number, a
+            mapping from ids to numbers, or text such as ``"0.9,1-4=0.8"``.
+        """
+        return replace(self, subarray=self.subarray.changed(telescopes, min_telescopes, efficiency))
+
     def guard(self, name: str = "") -> Guard:
         """Return what refuses a file's events, batch by batch, unless they fit this model."""
-        return Guard(self.training_range, self.image_moments, self.allow_mismatch, name)
+        trained = self.training_range, self.image_moments
+        return Guard(*trained, self.allow_mismatch, name, self.subarray)
 
     def encode(self, events: Events) -> Encoding:
         """Build the graphs of some events, and refuse events that do not fit the model."""
         if not self.allow_mismatch:
             self.guard().add(events)
-        return encode(replace(events, truth=None), self.network.inputs, self.training_range)
+        unlabelled = replace(events, truth=None)
+        return encode(unlabelled, self.network.inputs, self.training_range, self.subarray)
 
     def predict(self, events: Events, encoding: Encoding | None = None) -> Prediction:
-        """Reconstruct each event that has two good images. Pass its `encoding` if you have it."""
+        """Reconstruct each event with enough good images. Pass its `encoding` if you have it."""
         encoding = encoding or self.encode(events)
         prediction = Prediction.empty(events)
         if len(graphs := encoding.graphs) == 0:
@@ -94,6 +121,7 @@ class Model(Summarised):
         known = graphs.log_air_mass.clamp(*np.log(self.training_range.air_mass))
         estimates = self.network.estimate(replace(graphs, log_air_mass=known))
         found = {name: values.double().numpy() for name, values in estimates.items()}
+        found["log_energy"] -= np.log(encoding.efficiency)
         per_event = self._event_columns(found, encoding.frames)
         valid = np.isfinite(per_event["alt_deg"] + per_event["energy_tev"] + per_event["gammaness"])
         rows = np.flatnonzero(encoding.events)[valid]

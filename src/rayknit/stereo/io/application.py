@@ -19,9 +19,11 @@ from rayknit.errors import InputError
 from rayknit.learn import choose_device
 from rayknit.output import PathLike, names_directory, plain, provenance
 from rayknit.stereo.events.counts import ImageCounts
+from rayknit.stereo.events.subarray import Efficiency, Subarray, Telescopes
 from rayknit.stereo.inference import shift
 from rayknit.stereo.inference.model import Model, load_model
 from rayknit.stereo.io.dl2 import dl2_output, dl2_tables
+from rayknit.stereo.io.origin import Origin
 from rayknit.stereo.io.reader import CHUNK_SIZE, EventFile
 
 Device = str | torch.device | None
@@ -64,6 +66,9 @@ def apply(
     model: Model | PathLike,
     out: PathLike,
     *,
+    telescopes: Telescopes | None = None,
+    min_telescopes: int | None = None,
+    efficiency: Efficiency | None = None,
     name: str = "Rayknit",
     chunk_size: int = CHUNK_SIZE,
     device: Device = None,
@@ -77,6 +82,8 @@ def apply(
     ----------
     model
         A loaded model, or a model's file or shipped name.
+    telescopes, min_telescopes, efficiency
+        See `Model.using`. The tables record them.
     name
         The tables are called ``<name>Direction``, ``<name>Energy`` and ``<name>Classifier``.
     chunk_size
@@ -88,7 +95,9 @@ def apply(
     allow_mismatch
         Go on with a pointing, a site or images that do not fit the model. The output records it.
     """
-    job = _Job(*_placed(model, device, scheduler, allow_mismatch), name, chunk_size, overwrite)
+    model, device = _placed(model, device, scheduler, allow_mismatch)
+    model = model.using(telescopes, min_telescopes, efficiency)
+    job = _Job(model, device, name, chunk_size, overwrite)
     if scheduler is None:
         return job.write(Path(file), out)
     job.check_output(out, [_full(file)])
@@ -136,6 +145,7 @@ class _Job:
                 out,
                 provenance=record,
                 training_showers=model.training_showers,
+                attributes=self.origin(source).attributes(model.allow_mismatch),
                 overwrite=self.overwrite,
                 inputs=[model.path],
             ) as append,
@@ -158,10 +168,17 @@ class _Job:
             record |= self._provenance(path) | {"result": stored}
         return result
 
+    def origin(self, file: EventFile) -> Origin:
+        """Return what a file's tables are made with, and refuse telescopes that it lacks."""
+        self.model.subarray.ids_in(file.array, str(file.path))
+        return Origin.of(self.model.name, self.model.sha256, self.model.subarray, file.array)
+
     def _provenance(self, path: Path) -> dict[str, Any]:
         model = self.model
         described = {key: getattr(model, key) for key in ("name", "sha256", "allow_mismatch")}
-        record = provenance(settings={"name": self.name}, seed=model.settings.seed, inputs=[path])
+        chosen = {} if model.subarray == Subarray() else plain(model.subarray)
+        settings = {"name": self.name, **chosen}
+        record = provenance(settings=settings, seed=model.settings.seed, inputs=[path])
         return record | {"model": described | {"settings": plain(model.settings)}}
 
     def check_output(self, out: PathLike, inputs: Container[Path]) -> None:
@@ -194,6 +211,9 @@ def apply_many(
     model: Model | PathLike,
     out: PathLike,
     *,
+    telescopes: Telescopes | None = None,
+    min_telescopes: int | None = None,
+    efficiency: Efficiency | None = None,
     name: str = "Rayknit",
     chunk_size: int = CHUNK_SIZE,
     device: Device = None,
@@ -209,7 +229,9 @@ def apply_many(
     The files are spread over the local cores, or over the workers of `scheduler`. The other
     parameters are those of `apply`.
     """
-    job = _Job(*_placed(model, device, scheduler, allow_mismatch), name, chunk_size, overwrite)
+    model, device = _placed(model, device, scheduler, allow_mismatch)
+    model = model.using(telescopes, min_telescopes, efficiency)
+    job = _Job(model, device, name, chunk_size, overwrite)
     if Path(out).is_file():
         raise InputError(f"{out} is a file; for several inputs the output is a directory.")
     pairs = [(_full(file), _full(Path(out, Path(file).name))) for file in files]
@@ -221,6 +243,7 @@ def apply_many(
             )
         job.check_output(target, sources)
         with EventFile(source) as file:
+            job.origin(file)
             first = next(file.chunks(_FIRST_EVENTS))
         if not job.model.allow_mismatch:
             job.model.guard(source.name).add(first)

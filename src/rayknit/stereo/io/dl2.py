@@ -19,7 +19,7 @@ from rayknit.stereo.events import frames
 from rayknit.stereo.events.batch import Events
 from rayknit.stereo.events.prediction import Prediction
 from rayknit.stereo.io.matching import KEYS
-from rayknit.stereo.io.reader import PROVENANCE, TRAINING_SHOWERS, EventFile
+from rayknit.stereo.io.reader import DL2, PROVENANCE, TRAINING_SHOWERS, EventFile
 from rayknit.stereo.io.tables import (
     append_rows,
     create_table,
@@ -30,13 +30,8 @@ from rayknit.stereo.io.tables import (
 
 log = logging.getLogger(__name__)
 
-DL2 = "dl2/event/subarray"
 #: A table is called by a common name and the suffix of its group.
 SUFFIXES = {"geometry": "Direction", "energy": "Energy", "particle_type": "Classifier"}
-#: The tables name their model in these attributes, which ctapipe-merge keeps.
-MODEL_ATTRIBUTES = {"name": "RAYKNIT_MODEL", "sha256": "RAYKNIT_MODEL_SHA256"}
-#: A table has this attribute if its events were not required to fit the model.
-MISMATCH_ATTRIBUTE = "RAYKNIT_ALLOW_MISMATCH"
 _FIELDS = {
     "alt": ("deg", "reconstructed altitude"),
     "alt_uncert": ("deg", "error of the altitude"),
@@ -115,12 +110,6 @@ def dl2_tables(events: Events, prediction: Prediction, name: str = "Rayknit") ->
     return tables
 
 
-def model_attributes(model: Mapping[str, Any]) -> dict[str, str]:
-    """Return the attributes by which a table names its model."""
-    names = MODEL_ATTRIBUTES | {"allow_mismatch": MISMATCH_ATTRIBUTE}
-    return {name: str(model[key]) for key, name in names.items() if model.get(key)}
-
-
 @contextmanager
 def dl2_output(
     source: EventFile,
@@ -128,13 +117,15 @@ def dl2_output(
     *,
     provenance: Mapping[str, Any],
     training_showers: np.ndarray,
+    attributes: Mapping[str, str] | None = None,
     overwrite: bool = False,
     inputs: Iterable[PathLike | None] = (),
 ) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
     """Yield a function that appends the `dl2_tables` of each chunk to a copy of `source`.
 
     The copy becomes `out` when the block ends well. Tables that the source has under the same
-    names are replaced. `provenance` is read at the end, so the block may add to it.
+    names are replaced. `provenance` is read at the end, so the block may add to it. Each table
+    gets the `attributes`.
     """
     with new_file(out, overwrite=overwrite, inputs=[source.path, *inputs]) as draft:
         shutil.copyfile(source.path, draft)
@@ -151,8 +142,7 @@ def dl2_output(
             yield append
             if any(dataset.shape != (len(source),) for dataset in datasets.values()):
                 raise ValueError("A DL2 table needs one row for each triggered event.")
-            attributes = model_attributes(provenance.get("model", {}))
-            for dataset, (name, text) in product(datasets.values(), attributes.items()):
+            for dataset, (name, text) in product(datasets.values(), (attributes or {}).items()):
                 set_text_attribute(dataset, name, text)
             earlier = source.provenance()
             record = {**provenance, **({"earlier": earlier} if earlier else {})}

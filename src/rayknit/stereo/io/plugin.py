@@ -16,7 +16,8 @@ from astropy.table import Table
 from ctapipe import containers
 from ctapipe.core import ToolConfigurationError
 from ctapipe.reco import ReconstructionProperty, Reconstructor
-from traitlets import Bool, CUnicode
+from traitlets import Any as Anything
+from traitlets import Bool, CInt, CUnicode
 
 from rayknit.errors import InputError
 from rayknit.stereo.events import batch
@@ -25,7 +26,8 @@ from rayknit.stereo.events.prediction import Prediction
 from rayknit.stereo.events.selection import bright_images, good_images, stereo_events
 from rayknit.stereo.events.site import SIMULATION_UNITS, Site
 from rayknit.stereo.inference.guard import Guard
-from rayknit.stereo.io.dl2 import SUFFIXES, UNITS, dl2_fields, dl2_tables, model_attributes
+from rayknit.stereo.io.dl2 import SUFFIXES, UNITS, dl2_fields, dl2_tables
+from rayknit.stereo.io.origin import Origin
 from rayknit.stereo.io.reader import EventFile
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ _UNITS = {field: u.Unit(unit) for field, unit in (UNITS | batch.PARAMETER_UNITS)
 _ALT_AZ_FRAME = containers.CoordinateFrameType.ALTAZ.value
 # ctapipe's value for an unknown primary is the largest that it can store.
 _HADRON_IDS = range(batch.FIRST_HADRON_ID, np.iinfo(np.int16).max)
+_SUBARRAY_OPTIONS = "telescopes", "min_telescopes", "efficiency"
 _CAMERA_FRAME = (
     "rayknit needs image parameters in the telescope frame: "
     "set ImageProcessor.use_telescope_frame=True."
@@ -72,12 +75,30 @@ class RayknitReconstructor(Reconstructor):
     allow_mismatch = Bool(
         help="Go on with a pointing, a site or images that do not fit the model's training."
     ).tag(config=True)
+    telescopes = Anything(
+        help="The ids of the telescopes that take part, as a list or as in 1-4,19.",
+    ).tag(config=True)
+    min_telescopes = CInt(
+        None, allow_none=True, help="The number of good images that an event needs."
+    ).tag(config=True)
+    efficiency = Anything(
+        help="The light that the telescopes collect, as a share of the simulation's: one number, "
+        "numbers by id, or as in 0.9,1-4=0.8.",
+    ).tag(config=True)
 
     def __init__(self, subarray: Any, atmosphere_profile: Any = None, **kwargs: Any) -> None:
         super().__init__(subarray=subarray, atmosphere_profile=atmosphere_profile, **kwargs)
         if not self.load_path:
             raise ToolConfigurationError("Name a model with --RayknitReconstructor.load_path.")
         self._model, self._told_of_cuts = _load(self.load_path), False
+        self._choose_telescopes()
+
+    def _choose_telescopes(self) -> None:
+        try:
+            self._model = self._model.using(self.telescopes, self.min_telescopes, self.efficiency)
+            self._model.subarray.ids_in(self._array)
+        except InputError as error:
+            raise ToolConfigurationError(str(error)) from None
 
     @cached_property
     def _array(self) -> Array:
@@ -104,8 +125,9 @@ class RayknitReconstructor(Reconstructor):
 
     @cached_property
     def _attributes(self) -> dict[str, str]:
-        model = {"name": _reference(self._model), "sha256": self._model.sha256}
-        return model_attributes(model | {"allow_mismatch": self.allow_mismatch})
+        model = self._model
+        origin = Origin.of(_reference(model), model.sha256, model.subarray, self._array)
+        return origin.attributes(self.allow_mismatch)
 
     def _predict(self, events: Events) -> Prediction:
         import torch
@@ -202,9 +224,10 @@ class TableReconstructor(RayknitReconstructor):
         """Take the tool's options, and what its tables do not say about its input."""
         config = self.parent.config
         ignored = {*config.get("RayknitReconstructor", {}), *{"StereoQualityQuery"} & {*config}}
-        for name in ignored - {"allow_mismatch", "n_jobs"}:
+        for name in ignored - {"allow_mismatch", "n_jobs", *_SUBARRAY_OPTIONS}:
             raise ToolConfigurationError(f"With rayknit, {name} acts only in ctapipe-process.")
         self.update_config(config)
+        self._choose_telescopes()
         with EventFile(self.parent.input_url) as file:
             file.image_tables()
             return {"site": file.site, "simulated_hadrons": file.simulated_hadrons}

@@ -23,6 +23,7 @@ from rayknit.stereo.io.tables import Table, TableFile, text_attribute
 TRIGGER = "dl1/event/subarray/trigger"
 IMAGES = "dl1/event/telescope/parameters"
 SHOWERS = "simulation/event/subarray/shower"
+DL2 = "dl2/event/subarray"
 PROVENANCE = "rayknit/provenance"
 TRAINING_SHOWERS = "rayknit/training_showers"
 CHUNK_SIZE = 10_000

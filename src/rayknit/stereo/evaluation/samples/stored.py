@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import astropy.units as u
@@ -14,8 +15,8 @@ from rayknit.output import PathLike
 from rayknit.stereo.evaluation.samples.sample import HILLAS
 from rayknit.stereo.events.batch import EventIndex, describe_ids
 from rayknit.stereo.inference.model import Model, load_model
-from rayknit.stereo.io.dl2 import DL2, MISMATCH_ATTRIBUTE, MODEL_ATTRIBUTES
-from rayknit.stereo.io.reader import EventFile
+from rayknit.stereo.io.origin import MISMATCH_ATTRIBUTE, common_origin, read_origin
+from rayknit.stereo.io.reader import DL2, EventFile
 
 log = logging.getLogger(__name__)
 
@@ -121,19 +122,8 @@ def _aligned_columns(
 
 def applied_model(files: Sequence[EventFile]) -> dict[str, str] | None:
     """Return the ``name`` and ``sha256`` of the model last applied, the same for all files."""
-    found = {record["sha256"]: (file, record) for file in files if (record := _model_record(file))}
-    if len(found) > 1:
-        first, second, *_ = (f"{f.path} by {r['name']} ({k[:8]})" for k, (f, r) in found.items())
-        raise InputError(f"The files were made by different models: {first}, and {second}.")
-    return next((record for _, record in found.values()), None)
-
-
-def _model_record(file: EventFile) -> dict[str, str] | None:
-    """Read what `apply` notes in the file or else the note on a table, which merging keeps."""
-    if (record := (file.provenance() or {}).get("model")) and record["sha256"]:
-        return {key: record[key] for key in ("name", "sha256")}
-    noted = {key: _table_note(file, name) for key, name in MODEL_ATTRIBUTES.items()}
-    return noted if all(noted.values()) else None
+    origin = common_origin(files, efficiency=False)
+    return {"name": origin.model, "sha256": origin.sha256} if origin and origin.sha256 else None
 
 
 def _table_note(file: EventFile, name: str) -> str:
@@ -143,14 +133,14 @@ def _table_note(file: EventFile, name: str) -> str:
 
 def find_model(file: EventFile, known: Sequence[Model] = (), device: str = "cpu") -> Model | None:
     """Return the model applied to a file, if it is `known`, shipped, in its place, or beside it."""
-    if record := _model_record(file):
-        beside = file.path.parent / Path(record["name"]).name
-        places: list[Model | PathLike] = [*known, record["name"], beside]
+    if (origin := read_origin(file)) and origin.sha256:
+        beside = file.path.parent / Path(origin.model).name
+        places: list[Model | PathLike] = [*known, origin.model, beside]
         for place in places:
             with suppress(InputError):
                 model = place if isinstance(place, Model) else load_model(place, device)
-                if model.sha256 == record["sha256"]:
-                    return model
+                if model.sha256 == origin.sha256:
+                    return replace(model, subarray=origin.subarray)
     return None
 
 
