@@ -29,6 +29,7 @@ from .physics.spectrum import Spectrum as Spectrum
 from .population.scenario import Population as Population
 from .population.universe import Universe as Universe
 from .presets import train as train
+from .region import Region as Region
 from .simulate import SingleSource as SingleSource
 from .simulate.event_table import event_table as event_table
 from .skies import Description as Description
