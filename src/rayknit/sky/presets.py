@@ -18,6 +18,7 @@ from rayknit.sky.training.tracks import TrackRecipe
 
 PRESETS: dict[str, Recipe] = {
     "default": TrackRecipe(),
+    "tracks": TrackRecipe(),
     "paper-gcn": SingleSourceRecipe(),
     "paper-dgcnn": PaperPopulationRecipe(),
     "population": PopulationRecipe(),
