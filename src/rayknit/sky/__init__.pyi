@@ -11,6 +11,7 @@ from .inference.sensitivity import sensitivity as sensitivity
 from .inference.significance import Precision as Precision
 from .inference.significance import PValue as PValue
 from .inputs import Catalogue as Catalogue
+from .inputs import CatalogueColumns as CatalogueColumns
 from .inputs import Columns as Columns
 from .inputs import Dataset as Dataset
 from .inputs import EventList as EventList

@@ -277,7 +277,7 @@ def test_fluxes_and_distances_of_a_published_catalogue(shared):
     [
         ({"flux": ["2", "?"]}, "flux", "row 2: 'flux' is missing"),
         ({"flux": [2, -1]}, "flux", "row 2: 'flux' is negative"),
-        ({"flux [mag]": [2, 1]}, "flux", "magnitudes"),
+        ({"flux [mag]": [-22, 1]}, "flux", "no apparent magnitude"),
         ({"flux": [2e-12, 1e-12], "Flux": [1e-12, 2e-12]}, "flux", "could each be the flux"),
         ({"distance": [2, 0]}, "distance_mpc", "row 2: .*not above zero"),
         ({"distance": [2, 1] * u.arcsec}, "distance_mpc", "no distance"),

@@ -68,7 +68,12 @@ def test_the_continuum_of_unequal_sources_is_their_sum():
 
 def test_the_command_rebuilds_the_shipped_tables(shared, rayknit, tmp_path):
     out = tmp_path / "tables"
-    assert rayknit("sky", "tables", "--propagation", shared / FULL_TABLE, "--out", out)[0] == 0
+    assert (
+        rayknit("sky", "tables", "--propagation", shared / FULL_TABLE, "--no-paths", "--out", out)[
+            0
+        ]
+        == 0
+    )
     with np.load(out / propagation.TABLE.name) as file:
         np.testing.assert_allclose(file["response"], propagation.response(), rtol=1e-3)
     for name, values in maps.load_file(out / maps.TABLE.name).items():

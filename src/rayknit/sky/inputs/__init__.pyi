@@ -1,5 +1,6 @@
 from .catalogue import Catalogue as Catalogue
 from .catalogue import read_catalogue as read_catalogue
+from .catalogue_columns import CatalogueColumns as CatalogueColumns
 from .columns import Columns as Columns
 from .dataset import Dataset as Dataset
 from .event_list import EventList as EventList

@@ -5,7 +5,6 @@ the direction that it leads back to. So one table gives the images of any source
 magnification, and an isotropic flux stays exactly isotropic.
 """
 
-import math
 from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -27,7 +26,7 @@ NSIDE = 16
 
 # The nodes are uniform in ln(1 + knee / R), from R = infinity down to 1 EV. From one to the next
 # a typical ray moves by about 5°.
-_KNEE_EV, _NODE_STEP, _N_NODES = 10.0, 0.06, 41
+N_NODES, _KNEE_EV, _NODE_STEP = 41, 10.0, 0.06
 _TOLERANCE = 1e-5  # Radians a step.
 # A byte holds a component of a unit vector to 0.13° rms, or T to 1%.
 _PER_UNIT, _PER_LOG_T = 127, 32
@@ -42,11 +41,20 @@ def pixel_centres(nside: int = NSIDE) -> Tensor:
     return torch.tensor(centres.round(15))  # JF12 jumps at z = 0: the equator lies exactly there.
 
 
+def node_place(rigidity_ev: Tensor) -> Tensor:
+    """Return where rigidities lie among the table's nodes, from 0 to ``N_NODES - 1``."""
+    return ((_KNEE_EV / rigidity_ev).log1p() / _NODE_STEP).clamp(max=N_NODES - 1)
+
+
+def node_rigidity_ev(place: Tensor) -> Tensor:
+    """Return the inverse of `node_place`."""
+    return _KNEE_EV / (place * _NODE_STEP).expm1()
+
+
 def _tracked_node(field: str, node: int) -> NDArray[np.int8]:
     """Return the source direction and ln T of each Galactic pixel, as bytes ``(4, n_pixels)``."""
     arrivals = pixel_centres().numpy()
-    rigidity_ev = _KNEE_EV / math.expm1(node * _NODE_STEP) if node else math.inf
-    rigidities = np.full(len(arrivals), rigidity_ev)
+    rigidities = node_rigidity_ev(torch.full((len(arrivals),), node, dtype=torch.float64)).numpy()
     sources, turbulent = track(arrivals, rigidities, FIELDS[field], _TOLERANCE)
     trapped = np.isnan(turbulent)
     sources[trapped], turbulent[trapped] = arrivals[trapped], _TRAPPED_T
@@ -59,7 +67,7 @@ def tracked_table(field: str) -> NDArray[np.int8]:
 
     Each node holds its difference from the one before, modulo 256, since that compresses well.
     """
-    nodes = Workers().map(partial(_tracked_node, field), range(_N_NODES), f"Tracking {field}")
+    nodes = Workers().map(partial(_tracked_node, field), range(N_NODES), f"Tracking {field}")
     return np.diff(nodes, axis=0, prepend=np.int8(0))
 
 
@@ -69,7 +77,7 @@ def write_table(path: Path) -> None:
 
 
 @cache
-def _table(field: str) -> Tensor:
+def table(field: str) -> Tensor:
     """Return the ICRS step from arrival to source, and T, ``(n_nodes, n_pixels, 4)``."""
     with np.load(TABLE) as file:
         values = torch.tensor(file[field].cumsum(axis=0, dtype=np.int8)).float().transpose(1, 2)
@@ -83,6 +91,11 @@ class Arrivals:
 
     The table is interpolated in direction and in rigidity. At 6 EV the median error is 0.2°, and
     nine in ten rays are within 4°, half the turbulent blur. Below 1 EV the paths are those of 1 EV.
+
+    Attributes
+    ----------
+    pixels, weights
+        The table's four pixels around each direction ``(4, n)``, and their weights ``(4, n, 1)``.
     """
 
     def __init__(self, directions: Tensor) -> None:
@@ -91,7 +104,7 @@ class Arrivals:
         pixels, weights = bilinear_interpolation_weights(
             lon.numpy() * u.rad, lat.numpy() * u.rad, NSIDE, order="ring"
         )
-        self._pixels, self._weights = torch.tensor(pixels), torch.tensor(weights).float()[..., None]
+        self.pixels, self.weights = torch.tensor(pixels), torch.tensor(weights).float()[..., None]
 
     def lead_back(self, field: str, rigidity_ev: Tensor | float) -> tuple[Tensor, Tensor]:
         """Return the ICRS source directions ``(..., n, 3)``, and T ``(..., n)`` in rad EV.
@@ -100,13 +113,13 @@ class Arrivals:
         field blurs a ray by T/R per axis.
         """
         rigidity = torch.atleast_1d(torch.as_tensor(rigidity_ev, dtype=torch.float32))
-        place = ((_KNEE_EV / rigidity).log1p() / _NODE_STEP).clamp(max=_N_NODES - 1)
-        node = place.long().clamp(max=_N_NODES - 2)
-        table = _table(field_name(field))
-        rows = node[..., None, :] * table.shape[1] + self._pixels
+        place = node_place(rigidity)
+        node = place.long().clamp(max=N_NODES - 2)
+        nodes = table(field_name(field))
+        rows = node[..., None, :] * nodes.shape[1] + self.pixels
         below, above = (
-            (torch.nn.functional.embedding(rows, part.flatten(0, 1)) * self._weights).sum(dim=-3)
-            for part in (table, table[1:])
+            (torch.nn.functional.embedding(rows, part.flatten(0, 1)) * self.weights).sum(dim=-3)
+            for part in (nodes, nodes[1:])
         )
         values = below.lerp(above, (place - node)[..., None])
         return sphere.normalised(self.directions + values[..., :3]), values[..., 3]
