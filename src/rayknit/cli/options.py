@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Parameter
 
+from rayknit.report.map_settings import Maps
 from rayknit.sky.inputs.columns import Columns
 
 Item = TypeVar("Item")
@@ -42,6 +43,7 @@ Nuclei = Annotated[
     Parameter(help="The source's nuclei: proton, helium (by default), nitrogen, mixed or light."),
 ]
 ListColumns = Annotated[Columns | None, Parameter(name="*", group="Columns")]
+MapOptions = Annotated[Maps | None, Parameter(name="*", group="Maps")]
 
 AllowMismatch = Annotated[
     bool,
