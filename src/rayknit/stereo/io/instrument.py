@@ -44,6 +44,11 @@ def read_array(file: TableFile, n_flags: int) -> Array:
     )
 
 
+def array_name(file: TableFile) -> str:
+    """Return what the file calls its array."""
+    return file.table(_LAYOUT).attribute("SUBARRAY") or ""
+
+
 def read_site(file: TableFile) -> Site:
     """Return what the file says of its site, and refuse simulation runs of different sites."""
     itrs_m = [file.table(_LAYOUT).number(f"reference_itrs_{axis}") for axis in "xyz"]

@@ -10,7 +10,7 @@ from rayknit.stereo.io.tables import Table, TableFile
 _DRIVE_LOG = "dl0/monitoring/telescope/pointing"
 _FIXED = "configuration/telescope/pointing"
 _CHANGES = "dl1/monitoring/telescope/pointing"
-_BLOCKS = "configuration/observation/observation_block"
+BLOCKS = "configuration/observation/observation_block"
 _ALT_AZ_FRAME = 0
 _SAME_DEG = 1e-3
 
@@ -27,7 +27,7 @@ def find_pointing(file: TableFile, tel_id: int) -> Pointing:
     if fixed := file.find(f"{_FIXED}/{name}"):
         angles = _angles(fixed, "telescope_pointing_altitude", "telescope_pointing_azimuth", "rad")
         return _by_run(fixed.require("obs_id").read()["obs_id"], angles)
-    runs, parallel = _array_pointing(file.find(_BLOCKS))
+    runs, parallel = _array_pointing(file.find(BLOCKS))
     changes = file.find(f"{_CHANGES}/{name}")
     # Merged simulations overlap in time, so the run is the better key wherever it agrees.
     if changes and not _all_among(_angles(changes, "altitude", "azimuth", "rad"), parallel):

@@ -13,8 +13,8 @@ import numpy as np
 from rayknit.errors import InputError
 from rayknit.output import PathLike
 
-_SECONDS_A_DAY = 86400
-_UNIX_EPOCH_MJD = 40587
+SECONDS_A_DAY = 86400
+UNIX_EPOCH_MJD = 40587
 _CHUNK_BYTES = 2**16
 # Tables are read or written once, front to back, so a larger cache would only grow.
 _CACHE_BYTES = 2 * _CHUNK_BYTES
@@ -95,16 +95,16 @@ class Table:
                 f"Column {name} of {self.label} is in {own}, which is no {unit}."
             ) from None
 
-    def seconds(self, rows: np.ndarray) -> np.ndarray:
-        """Return the ``time`` column in seconds of TAI since 1970, from either format."""
-        time = self.convert(rows, "time", None)
+    def seconds(self, rows: np.ndarray, name: str = "time") -> np.ndarray:
+        """Return a column of times in seconds of TAI since 1970, from either format."""
+        time = self.convert(rows, name, None)
         if time.ndim == 2:
             return time[:, 0] + time[:, 1] / 4e9
-        form = self._column_attribute("time", "TIME_FORMAT") or "mjd"
-        scale = self._column_attribute("time", "TIME_SCALE") or "tai"
+        form = self._column_attribute(name, "TIME_FORMAT") or "mjd"
+        scale = self._column_attribute(name, "TIME_SCALE") or "tai"
         if (form, scale) != ("mjd", "tai"):
             raise InputError(f"{self.label} has times in {form} ({scale}); ctapipe writes TAI.")
-        return (time - _UNIX_EPOCH_MJD) * _SECONDS_A_DAY
+        return (time - UNIX_EPOCH_MJD) * SECONDS_A_DAY
 
 
 class TableFile:

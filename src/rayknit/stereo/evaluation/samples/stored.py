@@ -15,6 +15,7 @@ from rayknit.output import PathLike
 from rayknit.stereo.evaluation.samples.sample import HILLAS
 from rayknit.stereo.events.batch import EventIndex, describe_ids
 from rayknit.stereo.inference.model import Model, load_model
+from rayknit.stereo.io.matching import KEYS
 from rayknit.stereo.io.origin import MISMATCH_ATTRIBUTE, common_origin, read_origin
 from rayknit.stereo.io.reader import DL2, EventFile
 
@@ -29,6 +30,8 @@ _FIELDS = {
 }
 _UNITS = {"geometry": "deg", "energy": "TeV"}
 _SUFFIXES = {"geometry": "Direction", "energy": "Energy", "particle_type": "Classifier"}
+# Each event's obs_id and event_id, and whether it is a shower.
+_Trigger = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def stored_methods(files: Sequence[EventFile], named: Iterable[str] = ()) -> dict[str, list[str]]:
@@ -71,15 +74,15 @@ def _tables(file: EventFile) -> list[tuple[str, str]]:
 
 def read_estimates(file: EventFile, prefixes: Sequence[str]) -> QTable:
     """Return the table of a method in a `Sample`, from its DL2 tables."""
-    estimates = QTable()
+    estimates, trigger = {}, (*file.keys(), file.is_shower())
     for group, prefix in _tables(file):
         if prefix in prefixes:
             units = dict.fromkeys(_FIELDS[group], unit := _UNITS.get(group))
-            for field, values in _aligned_columns(file, group, prefix, units).items():
-                if (column := _FIELDS[group][field]) in estimates.colnames:
+            for field, values in _aligned_columns(file, group, prefix, units, trigger).items():
+                if (column := _FIELDS[group][field]) in estimates:
                     raise InputError(f"Two of the tables {', '.join(prefixes)} give the {field}.")
                 estimates[column] = values << u.Unit(unit) if unit else values
-    return estimates
+    return QTable(estimates, copy=False)
 
 
 def read_geometry(file: EventFile) -> np.ndarray:
@@ -90,34 +93,38 @@ def read_geometry(file: EventFile) -> np.ndarray:
             "Add it with ctapipe-process --write-showers."
         )
     units = {"alt": "deg", "az": "deg", "core_x": "m", "core_y": "m", "h_max": "m"}
-    alt, az, x, y, h_max = _aligned_columns(file, "geometry", HILLAS, units).values()
+    trigger = *file.keys(), file.is_shower()
+    alt, az, x, y, h_max = _aligned_columns(file, "geometry", HILLAS, units, trigger).values()
     return np.c_[alt, az, x, y, file.above_sea_level(h_max, alt, az, np.c_[x, y])]
 
 
 def _aligned_columns(
-    file: EventFile, group: str, prefix: str, units: Mapping[str, str | None]
+    file: EventFile, group: str, prefix: str, units: Mapping[str, str | None], trigger: _Trigger
 ) -> dict[str, np.ndarray]:
     """Return fields in trigger order, NaN but for valid showers. Uncertainties may be absent."""
-    table = file.table(f"{DL2}/{group}/{prefix}").require(
-        "obs_id", "event_id", f"{prefix}_is_valid"
-    )
-    rows = table.read()
-    ids = rows["obs_id"].astype(np.int64), rows["event_id"].astype(np.int64)
-    event = EventIndex(*file.keys()).rows(*ids)
-    stray = (event < 0) | (np.bincount(event + 1, minlength=1)[event + 1] > 1)
-    if stray.any():
-        raise InputError(
-            f"{table.label} has rows that are repeated or not in the trigger table: "
-            f"{describe_ids(ids[0][stray], ids[1][stray])}."
-        )
-    valid = rows[f"{prefix}_is_valid"].astype(bool) & file.is_shower()[event]
-    columns = {}
-    for field, unit in units.items():
-        if f"{prefix}_{field}" in table.names or not field.endswith("_uncert"):
-            values = table.convert(rows, f"{prefix}_{field}", unit)
-            columns[field] = np.full(len(file), np.nan)
-            columns[field][event] = np.where(valid & np.isfinite(values), values, np.nan)
-    return columns
+    table = file.table(f"{DL2}/{group}/{prefix}").require(*KEYS, f"{prefix}_is_valid")
+    names = {field: f"{prefix}_{field}" for field in units}
+    fields = [f for f in units if names[f] in table.names or not f.endswith("_uncert")]
+    (*keys, is_shower), ids = trigger, np.empty((2, len(table)), np.int64)
+    values, start = np.empty((len(fields), len(table))), 0
+    for rows in table.blocks() if len(table) else [table.read()]:
+        part, valid = slice(start, start := start + len(rows)), rows[f"{prefix}_is_valid"] != 0
+        ids[:, part] = rows["obs_id"], rows["event_id"]
+        for field, column in zip(fields, values, strict=True):
+            own = table.convert(rows, names[field], units[field])
+            column[part] = np.where(valid & np.isfinite(own), own, np.nan)
+    if not all(map(np.array_equal, ids, keys)):
+        event = EventIndex(*keys).rows(*ids)
+        stray = (event < 0) | (np.bincount(event + 1, minlength=1)[event + 1] > 1)
+        if stray.any():
+            raise InputError(
+                f"{table.label} has rows that are repeated or not in the trigger table: "
+                f"{describe_ids(*ids[:, stray])}."
+            )
+        listed, values = values, np.full((len(fields), len(file)), np.nan)
+        values[:, event] = listed
+    values[:, ~is_shower] = np.nan
+    return dict(zip(fields, values, strict=True))
 
 
 def applied_model(files: Sequence[EventFile]) -> dict[str, str] | None:
