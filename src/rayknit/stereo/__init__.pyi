@@ -17,9 +17,12 @@ from .io.application import apply_many as apply_many
 from .io.demo import demo_files as demo_files
 from .io.export import export as export
 from .io.reader import EventFile as EventFile
-from .irf.compute import Irfs as Irfs
 from .irf.compute import compute_irfs as compute_irfs
+from .irf.grid import ResponseGrid as ResponseGrid
+from .irf.grid import open_irfs as open_irfs
 from .irf.irf_settings import IrfSettings as IrfSettings
+from .irf.node import Node as Node
+from .irf.result import Irfs as Irfs
 from .networks.settings import Settings as Settings
 from .networks.settings import settings_for as settings_for
 from .training.fit import train as train

@@ -18,7 +18,7 @@ from pyirf import spectral
 from rayknit import stereo
 from rayknit.report.stereo_irf import FILES
 from rayknit.stereo.evaluation.samples.simulated import SimulatedFile, lots
-from rayknit.stereo.irf.weighting import read_simulated
+from rayknit.stereo.irf.weighting import read_pointings
 
 CENTRE = SkyCoord(83.6, 22, unit="deg")
 ENERGY = MapAxis.from_energy_bounds(10**-1.9, 10**2.1, 5, per_decade=True, unit="TeV")
@@ -51,7 +51,8 @@ def observed(path, particle):
     """Return weighted events, the model's training showers too: here they stand for the sky."""
     with SimulatedFile(path, particle) as file:
         file.refuse_own_training = lambda: None
-        return read_simulated([file], TABLES, 50).events
+        (simulated,) = read_pointings([file], TABLES, 50).values()
+        return simulated[particle].events
 
 
 def after_cuts(events, path):

@@ -17,9 +17,9 @@ from scipy.stats import norm
 from rayknit import stereo
 from rayknit.errors import InputError
 from rayknit.stereo.evaluation.samples.simulated import SimulatedFile
-from rayknit.stereo.irf.cuts import optimise_cuts
+from rayknit.stereo.irf.binning import MIGRATION
+from rayknit.stereo.irf.cuts import best_efficiencies, cuts_keeping
 from rayknit.stereo.irf.flux_sensitivity import sensitivity
-from rayknit.stereo.irf.response import MIGRATION
 from rayknit.stereo.irf.smoothing import independent_showers, pooled, smooth_counts
 from rayknit.stereo.irf.thrown import thrown_showers
 
@@ -186,6 +186,11 @@ def made_up(n, shift, weight, seed):
 BINS, RING = [1, 10, 100] * u.TeV, [0, 1] * u.deg
 
 
+def optimise_cuts(signal, background, bins, ring, settings):
+    efficiencies, status = best_efficiencies(signal, background, bins, ring, settings)
+    return dict(cuts_keeping(signal, bins, efficiencies), status=status)
+
+
 def test_the_cuts_reach_the_known_optimum_of_signal_over_root_background():
     cuts = optimise_cuts(
         made_up(20_000, 0.5, 1e4, 0), made_up(50_000, -0.5, 3e5, 1), BINS, RING, COARSE
@@ -251,7 +256,7 @@ def test_unfit_simulations_are_refused(toy_files, edit_file, smeared, gamma_file
                 gammas,
                 edited(protons, showers=turned, blocks=setting(subarray_pointing_lat=50)),
             ),
-            r"altitudes from 50\.0° to 70\.0°",
+            r"protons at a zenith angle of 40\.0° .* but no gammas",
         ),
     ]:
         with pytest.raises(InputError, match=message):
@@ -373,7 +378,7 @@ def test_other_conditions_and_cut_runs_are_refused(toy_files, edit_file):
 
     levels = [f"{level}/event/subarray" for level in ("dl1", "dl2", "simulation")]
     for changes, message in [
-        ({BLOCKS: setting(subarray_pointing_lon=180)}, "azimuths from 0° to 180°"),
+        ({BLOCKS: setting(subarray_pointing_lon=180)}, "an azimuth of 180°, but no gammas"),
         ({RUNS: setting(prod_site_B_total=23)}, "two sites"),
         ({"configuration/instrument/subarray/layout": setting(pos_z=0)}, "different arrays"),
         (

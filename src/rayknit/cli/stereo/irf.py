@@ -13,10 +13,12 @@ from rayknit.errors import require_extra
 def irf(
     *,
     gammas: Several[Path],
-    protons: Several[Path],
     out: OutDirectory,
+    protons: Several[Path] = (),
     electrons: Several[Path] = (),
     method: str | None = None,
+    gamma_efficiency: float | None = None,
+    direction_efficiency: float | None = None,
     event_types: int | None = None,
     point_like: Annotated[bool | None, Parameter(negative=())] = None,
     hours: float | None = None,
@@ -25,18 +27,24 @@ def irf(
     seed: SeedOverFile = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Optimise cuts, and write response functions for gammapy and the sensitivity.
+    """Choose cuts, and write response functions and the sensitivity at each pointing.
 
     Parameters
     ----------
     gammas
-        DL2 files of diffuse or point-like gammas.
+        DL2 files of diffuse or point-like gammas, at any number of pointings.
     protons
-        DL2 files of diffuse protons.
+        DL2 files of diffuse protons. They give optimised cuts, a background and a sensitivity.
     electrons
         DL2 files of diffuse electrons.
     method
         The reconstruction to use, if there are several: a name, or NAME=PREFIX,PREFIX,PREFIX.
+    gamma_efficiency
+        Keep this share of the gammas at every energy, instead of optimising the cuts. Without
+        protons the default is 0.7.
+    direction_efficiency
+        The share of the remaining gammas within the direction cut. Unless the cuts are
+        optimised, the default is 0.7.
     event_types
         Split the events into this many types by their predicted direction error. Default: 1.
     point_like
@@ -54,6 +62,8 @@ def irf(
     from rayknit.stereo.irf.irf_settings import IrfSettings
 
     options = {
+        "gamma_efficiency": gamma_efficiency,
+        "direction_efficiency": direction_efficiency,
         "n_types": event_types,
         "point_like": point_like,
         "hours": hours,

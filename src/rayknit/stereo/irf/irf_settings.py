@@ -7,6 +7,9 @@ from rayknit.errors import InputError
 from rayknit.stereo.evaluation.evaluation_settings import EDGES, RandomSeed
 
 MAX_TYPES = 10
+#: The efficiency of a cut that is not optimised, as is usual in LST-1's analyses.
+USUAL_EFFICIENCY = 0.7
+_Efficiency = Annotated[float, within(0.05, 1)]
 _PerDecade = Annotated[int, within(1, 50)]
 
 
@@ -27,6 +30,10 @@ class IrfSettings:
         Event types, with equal shares of the gammas, by predicted direction error.
     point_like
         Apply the direction cut and write it as RAD_MAX, instead of a full-enclosure response.
+    gamma_efficiency, direction_efficiency
+        The share of the gammas that the gammaness cut keeps, and the share of those that the
+        direction cut keeps. With a `gamma_efficiency`, or without protons, nothing is optimised,
+        and what is not given is 0.7.
     cut_share
         The share of the background showers on which the cuts are optimised. The others give the
         rate, which chance in the optimisation would otherwise lower. With 0, all serve for both.
@@ -52,9 +59,18 @@ class IrfSettings:
     seed: RandomSeed = 0
     background_bins_per_cut: Annotated[int, within(1, 10)] = 4
     smooth_below: Count = 400
+    gamma_efficiency: _Efficiency | None = None
+    direction_efficiency: _Efficiency | None = None
 
     def __post_init__(self) -> None:
         if not 10 * self.min_energy_tev <= self.max_energy_tev <= 1e5:
             raise InputError("Setting 'max_energy_tev' must be from 10 'min_energy_tev' to 1e5.")
         if self.seed and not self.cut_share:
             raise InputError("The seed would not act: with 'cut_share' = 0 nothing is drawn.")
+
+    def fixed_efficiencies(self, has_protons: bool) -> tuple[float, float] | None:
+        """Return the efficiencies of both cuts, or None if they are to be optimised."""
+        if has_protons and not self.gamma_efficiency:
+            return None
+        gamma, direction = self.gamma_efficiency, self.direction_efficiency
+        return gamma or USUAL_EFFICIENCY, direction or USUAL_EFFICIENCY

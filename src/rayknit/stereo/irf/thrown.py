@@ -27,17 +27,30 @@ _PRODUCTION = {
 }
 
 
-def thrown_showers(files: Sequence[SimulatedFile]) -> SimulatedEventsInfo:
+def simulated_runs(file: SimulatedFile) -> np.ndarray:
+    """Return the ``obs_id`` of all that a file simulated, whether or not any event survived."""
+    if _RUNS not in file:
+        raise InputError(f"{file.path} does not say what was simulated: it lacks /{_RUNS}.")
+    obs_ids = file.table(_RUNS).require("obs_id").read()["obs_id"].astype(np.int64)
+    if len(np.unique(obs_ids)) < len(obs_ids):
+        raise InputError(f"{file.path} lists a simulated run twice in /{_RUNS}.")
+    seen = file.truth_table["obs_id"].value[file.truth_table["is_shower"]]
+    if unlisted := np.setdiff1d(seen, obs_ids).tolist():
+        raise InputError(f"{file.path} has events of runs {unlisted}, which /{_RUNS} lacks.")
+    return obs_ids
+
+
+def thrown_showers(
+    files: Sequence[SimulatedFile], obs_ids: Sequence[np.ndarray] | None = None
+) -> SimulatedEventsInfo:
     """Describe the production that these files share, with every use of a shower counted.
 
-    Each file's runs count whether or not any of their events survived. Run numbers may repeat
-    between files.
+    `obs_ids` picks runs of each file. Run numbers may repeat between files.
     """
-    for file in files:
-        if _RUNS not in file:
-            raise InputError(f"{file.path} does not say what was simulated: it lacks /{_RUNS}.")
+    obs_ids = obs_ids or list(map(simulated_runs, files))
     tables = [file.table(_RUNS) for file in files]
     runs = [table.read() for table in tables]
+    runs = [rows[np.isin(rows["obs_id"], ids)] for rows, ids in zip(runs, obs_ids, strict=True)]
     production = {}
     for name, (column, unit) in _PRODUCTION.items():
         parts = [
@@ -47,7 +60,8 @@ def thrown_showers(files: Sequence[SimulatedFile]) -> SimulatedEventsInfo:
         if not np.allclose(values, values[0], rtol=1e-5):
             raise InputError(
                 f"The runs in {', '.join(str(file.path) for file in files)} have '{column}' from "
-                f"{values.min():g} to {values.max():g}. Give one production per particle type."
+                f"{values.min():g} to {values.max():g}. Give one production per particle type "
+                "and pointing."
             )
         production[name] = values[0] * u.Unit(unit) if unit else values[0]
     if not production["spectral_index"] < -1:
@@ -59,12 +73,8 @@ def thrown_showers(files: Sequence[SimulatedFile]) -> SimulatedEventsInfo:
 def _count(file: SimulatedFile, runs: np.ndarray) -> int:
     """Take a run's histogram where it has one, since a run may stop before its planned end."""
     obs_ids = runs["obs_id"].tolist()
-    if len(set(obs_ids)) < len(obs_ids):
-        raise InputError(f"{file.path} lists a simulated run twice in /{_RUNS}.")
     kept = file.truth_table["is_shower"]
     run, event_id = (file.truth_table[name].value[kept] for name in ("obs_id", "event_id"))
-    if unlisted := sorted(set(np.unique(run).tolist()) - set(obs_ids)):
-        raise InputError(f"{file.path} has events of runs {unlisted}, which /{_RUNS} lacks.")
     planned = runs["n_showers"].astype(float) * runs["shower_reuse"]
     counts = dict(zip(obs_ids, planned.tolist(), strict=True))
     if _HISTOGRAMS in file:

@@ -1,10 +1,12 @@
-"""Reconstructed events of one particle type, weighted to an observation of the real sky."""
+"""Reconstructed events by pointing and particle type, weighted to the real sky."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import astropy.units as u
 import numpy as np
+from astropy.coordinates import angular_separation
 from astropy.table import QTable, hstack, vstack
 from pyirf import spectral
 from pyirf.simulations import SimulatedEventsInfo
@@ -13,7 +15,8 @@ from pyirf.utils import calculate_source_fov_offset, calculate_theta, cone_solid
 from rayknit.errors import InputError
 from rayknit.stereo.evaluation.samples.simulated import SimulatedFile
 from rayknit.stereo.evaluation.samples.stored import read_estimates
-from rayknit.stereo.irf.thrown import thrown_showers
+from rayknit.stereo.events.domain import describe_pointing
+from rayknit.stereo.irf.thrown import simulated_runs, thrown_showers
 
 SPECTRA = {
     "gamma": spectral.CRAB_HEGRA,
@@ -23,6 +26,7 @@ SPECTRA = {
 NEEDED = ("reco_alt", "reco_az", "reco_energy", "gh_score")
 _BLOCKS = "configuration/observation/observation_block"
 _ALT_AZ_FRAME = 0
+_SAME_POINTING_DEG = 1.0
 _SAME_OFFSET = 0.01 * u.deg
 # Protons are placed less precisely than gammas. Of those in the outermost degree of the Geant4
 # sample's field, up to 30% come from beyond it, and up to 8% from more than this beyond it.
@@ -96,18 +100,52 @@ class Simulated:
             )
 
 
-def read_simulated(
+def read_pointings(
     files: Sequence[SimulatedFile], prefixes: Sequence[str], hours: float
-) -> Simulated:
-    """Read one particle type, with the estimates in the DL2 tables of these prefixes."""
-    particle, thrown, parts = files[0].particle, thrown_showers(files), []
-    for file in files:
+) -> dict[tuple[float, float], dict[str, Simulated]]:
+    """Read the events by altitude and azimuth, and then by particle type.
+
+    The estimates are those in the DL2 tables of these prefixes. A file may hold several pointings.
+    """
+    runs = {file: _run_pointings(file) for file in files}
+    nodes = _distinct(np.concatenate([places for _, places in runs.values()]))
+    parts: dict[int, dict[str, list]] = {index: {} for index in range(len(nodes))}
+    for file, (obs_ids, places) in runs.items():
         file.refuse_own_training()
         events = hstack([file.truth_table, read_estimates(file, prefixes)])
         events = events[np.all([np.isfinite(events[name]) for name in NEEDED], axis=0)]
-        events["pointing_alt"], events["pointing_az"] = _pointing(file, events["obs_id"])
-        parts.append(events)
-    if not len(events := vstack(parts, join_type="inner")):
+        run = np.searchsorted(obs_ids, events["obs_id"])
+        events["pointing_alt"], events["pointing_az"] = places[run].T * u.deg
+        node = _apart_deg(places, nodes).argmin(axis=1)
+        for index in np.unique(node):
+            part = file, obs_ids[node == index], events[node[run] == index]
+            parts[index].setdefault(file.particle, []).append(part)
+    found = {}
+    for (alt, az), own in zip(nodes.tolist(), parts.values(), strict=True):
+        with at_pointing((alt, az), len(nodes)):
+            found[alt, az] = {key: _weighted(*zip(*own[key], strict=True), hours) for key in own}
+    return found
+
+
+@contextmanager
+def at_pointing(pointing_deg: tuple[float, float], n_pointings: int) -> Iterator[None]:
+    """Make a refusal in this block name its pointing, if there are several."""
+    try:
+        yield
+    except InputError as error:
+        if n_pointings == 1:
+            raise
+        raise InputError(f"At {describe_pointing(*pointing_deg)}: {error}") from None
+
+
+def _weighted(
+    files: Sequence[SimulatedFile],
+    obs_ids: Sequence[np.ndarray],
+    parts: Sequence[QTable],
+    hours: float,
+) -> Simulated:
+    particle, thrown = files[0].particle, thrown_showers(files, obs_ids)
+    if not len(events := vstack(list(parts), join_type="inner")):
         raise InputError(f"No {particle} event has a valid direction, energy and gammaness.")
     events["theta"] = calculate_theta(events, events["true_az"], events["true_alt"]).to(u.deg)
     for prefix in ("true", "reco"):
@@ -121,12 +159,35 @@ def read_simulated(
     return simulated
 
 
-def _pointing(file: SimulatedFile, obs_id: np.ndarray) -> u.Quantity:
+def _run_pointings(file: SimulatedFile) -> tuple[np.ndarray, np.ndarray]:
+    """Return a file's ascending runs, and their altitudes and azimuths, (n_runs, 2)."""
+    obs_ids = np.sort(simulated_runs(file))
     table = file.table(_BLOCKS).require("obs_id", "subarray_pointing_frame")
-    blocks = np.sort(table.read(), order="obs_id")
+    blocks = table.read()
     blocks = blocks[blocks["subarray_pointing_frame"] == _ALT_AZ_FRAME]
-    if not np.isin(obs_id, blocks["obs_id"]).all():
+    angles = [table.convert(blocks, f"subarray_pointing_{x}", "deg") for x in ("lat", "lon")]
+    known = dict(zip(blocks["obs_id"].tolist(), np.array(angles, float).T, strict=True))
+    places = np.array([known.get(run, [np.nan] * 2) for run in obs_ids.tolist()]).reshape(-1, 2)
+    unknown = ~np.isfinite(places).all(axis=1)
+    # A run that left no event may lack its block. It can only have had the others' pointing.
+    is_clear = not np.isin(obs_ids[unknown], file.truth_table["obs_id"]).any()
+    if unknown.any() and not (is_clear and len(_distinct(places[~unknown])) == 1):
         raise InputError(f"{table.label} lacks a fixed altitude and azimuth for some runs.")
-    rows = blocks[np.searchsorted(blocks["obs_id"], obs_id)]
-    angles = [table.convert(rows, f"subarray_pointing_{x}", "deg") for x in ("lat", "lon")]
-    return np.array(angles, float) * u.deg
+    places[unknown] = places[~unknown][0]
+    return obs_ids, places
+
+
+def _distinct(places: np.ndarray) -> np.ndarray:
+    """Return one of each group of near pointings, by zenith angle and then by azimuth."""
+    # Files store angles in single precision.
+    left = np.c_[places[:, 0].round(3), (places[:, 1].round(3) % 360).round(3)]
+    left, found = left[np.lexsort([left[:, 1], -left[:, 0]])], []
+    while len(left):
+        found.append(left[0])
+        left = left[_apart_deg(left, left[:1])[:, 0] > _SAME_POINTING_DEG]
+    return np.reshape(found, (-1, 2))
+
+
+def _apart_deg(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    (alt, az), (other_alt, other_az) = np.radians(first.T[..., None]), np.radians(second.T)
+    return np.degrees(angular_separation(az, alt, other_az, other_alt))
