@@ -8,7 +8,9 @@ import pytest
 from rayknit import stereo
 from rayknit.stereo.events import frames
 from rayknit.stereo.events.prediction import Prediction
+from rayknit.stereo.events.subarray import Subarray
 from rayknit.stereo.io.dl2 import dl2_output, dl2_tables
+from rayknit.stereo.io.origin import Origin
 from rayknit.stereo.io.reader import EventFile
 
 
@@ -105,7 +107,12 @@ def smeared(tmp_path_factory):
             result.gammaness[:] = norm.cdf(generator.normal(np.where(truth.primary_id, -1, 1)))
             result.is_valid[:] = generator.random(n) >= failing
             showers = np.array(trained, np.uint64)
-            with dl2_output(file, out, provenance=record or {}, training_showers=showers) as append:
+            noted = {"provenance": {}, "training_showers": showers}
+            if model := (record or {}).get("model"):
+                origin = Origin.of(model["name"], model["sha256"], Subarray(), file.array)
+                attributes = origin.attributes("allow_mismatch" in model)
+                noted |= {"provenance": record, "attributes": attributes}
+            with dl2_output(file, out, **noted) as append:
                 append(dl2_tables(events, result, name))
         return out
 

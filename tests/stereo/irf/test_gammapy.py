@@ -135,8 +135,9 @@ def test_default_responses_give_a_background_map_and_true_fluxes(rayknit, geant4
     assert map_background_ratio(path, observed(protons, "proton")) == pytest.approx(1, abs=0.1)
     for ring in (0, 1), (1, 2):
         ratio, error = flux_ratios(path, observed(others, "gamma"), ring, fit=True)
+        error = np.hypot(error, flux_ratios(path, observed(gammas, "gamma"), ring)[1])
         assert len(ratio) >= 11 and (abs(np.log(ratio)) < 3 * error).all()
-        assert np.average(ratio, weights=error**-2) == pytest.approx(1, abs=0.06)
+        assert abs(np.sum((ratio - 1) / error**2)) < 2.5 * np.linalg.norm(1 / error)
 
 
 def test_the_outer_ring_gives_true_fluxes_within_the_errors_of_both_samples(geant4, tmp_path):
@@ -191,7 +192,8 @@ def test_a_background_that_the_events_cannot_give_is_left_out(rayknit, demo, tmp
     assert "bkg" not in load_irf_dict_from_file(tmp_path / "irf_type1.fits.gz")
     assert_whole(tmp_path / "irf_type1.fits.gz")
     unwritten = {"irf.fits.gz", *(f"irf_type{number}.fits.gz" for number in range(3, 11))}
-    assert {path.name for path in tmp_path.iterdir()} == set(FILES) - unwritten
+    named = {name for name in FILES if "*" not in name}
+    assert {path.name for path in tmp_path.iterdir()} == named - unwritten
 
 
 @pytest.mark.parametrize(("share", "cone", "offsets"), [(0.4, 3.5, 2.5), (1, 2, 1)])
