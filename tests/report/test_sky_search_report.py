@@ -13,7 +13,7 @@ from rayknit.report.sky_search import FILES, write_search
 from rayknit.sky.classical import TESTS
 from rayknit.sky.inference.search import SearchResult, Trial
 from rayknit.sky.inference.significance import NullDistribution
-from rayknit.sky.inputs import Catalogue, read_events
+from rayknit.sky.inputs import Catalogue, Dataset, get_observatory, read_events
 from rayknit.sky.simulate import SingleSource
 from rayknit.sky.source_fit import fit_source
 
@@ -50,6 +50,7 @@ def significant():
         catalogue=Catalogue((MARKUP, "far"), np.array([fit.direction, -fit.direction])),
         notes=("A note.",),
         provenance={"seed": 5},
+        data=Dataset((events,), (get_observatory(exposure),), 40),
     )
 
 

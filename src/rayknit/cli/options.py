@@ -1,11 +1,14 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from cyclopts import Parameter
 
+from rayknit.cli.sites import OBSERVATORY_HELP, SiteOptions
+from rayknit.errors import InputError
 from rayknit.report.map_settings import Maps
+from rayknit.sky.inputs.catalogue_columns import CatalogueColumns
 from rayknit.sky.inputs.columns import Columns
 
 Item = TypeVar("Item")
@@ -21,14 +24,29 @@ Scheduler = Annotated[
     str | None, Parameter(help="A Dask scheduler's address. Without it the local cores are used.")
 ]
 SettingsFile = Annotated[Path | None, Parameter(help="A TOML file with changes to the settings.")]
-Observatory = Annotated[
-    str,
+Observatory = Annotated[str, Parameter(help=OBSERVATORY_HELP, allow_leading_hyphen=True)]
+EventLists = Annotated[
+    list[Path],
+    Parameter(help="A table with ra and dec, or l and b, and energy; or one for each observatory."),
+]
+Sites = Annotated[SiteOptions, Parameter(name="*", group="Observatories")]
+Threshold = Annotated[
+    float | None, Parameter(help="Keep events at or above this energy, in EeV; by default 40.")
+]
+ScanEnergy = Annotated[
+    tuple[float, float] | None,
+    Parameter(help="LOW HIGH: scan the threshold, in EeV. The p-value allows for the scan."),
+]
+NullKind = Annotated[
+    Literal["isotropic", "scrambled", "dipole"] | None,
     Parameter(
-        help="auger, auger-vertical, ta, agasa or uniform; a site as LATITUDE:MAX_ZENITH or "
-        "LATITUDE:MIN_ZENITH:MAX_ZENITH in degrees (--observatory=-35.2:60); or a file with "
-        "exposure against declination.",
-        allow_leading_hyphen=True,
+        help="Skies without a pattern: isotropic (by default); scrambled in right ascension, which "
+        "needs no exact exposure; or with the list's own dipole."
     ),
+]
+GivenDipole = Annotated[
+    tuple[float, float, float] | None,
+    Parameter(help="AMPLITUDE RA DEC: null skies have this dipole, as in 0.07 97 -38."),
 ]
 MinEnergy = Annotated[float, Parameter(help="Keep events at or above this energy, in EeV.")]
 SkyPreset = Annotated[
@@ -42,6 +60,7 @@ Nuclei = Annotated[
     str | None,
     Parameter(help="The source's nuclei: proton, helium (by default), nitrogen, mixed or light."),
 ]
+CatalogueFileColumns = Annotated[CatalogueColumns | None, Parameter(name="*", group="Catalogue")]
 ListColumns = Annotated[Columns | None, Parameter(name="*", group="Columns")]
 MapOptions = Annotated[Maps | None, Parameter(name="*", group="Maps")]
 
@@ -68,3 +87,12 @@ StereoPreset = Annotated[
     ),
 ]
 SeedOverFile = Annotated[int | None, Parameter(help="The same seed gives the same result.")]
+
+
+def null_of(kind: str | None, dipole: tuple[float, float, float] | None) -> Any:
+    """Return the `null` of an analysis from --null and --dipole."""
+    from rayknit import sky
+
+    if dipole is not None and kind not in (None, "dipole"):
+        raise InputError(f"Null skies cannot be {kind} and have a --dipole. Give one of the two.")
+    return (kind or "isotropic") if dipole is None else sky.Dipole(*dipole)

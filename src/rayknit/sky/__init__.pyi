@@ -4,6 +4,7 @@ from .classical import TopHat as TopHat
 from .inference.density.assumptions import LimitSettings as LimitSettings
 from .inference.density.limit import limit as limit
 from .inference.density.results import LimitResult as LimitResult
+from .inference.energy_scan import EnergyScan as EnergyScan
 from .inference.search import SearchResult as SearchResult
 from .inference.search import search as search
 from .inference.sensitivity import Sensitivity as Sensitivity
@@ -24,6 +25,7 @@ from .networks.model import Model as Model
 from .networks.model import load_model as load_model
 from .paper_members import FeatureCut as FeatureCut
 from .physics.composition import Composition as Composition
+from .physics.dipole import Dipole as Dipole
 from .physics.exposure import Exposure as Exposure
 from .physics.galaxy.tracker import backtrack as backtrack
 from .physics.spectrum import Spectrum as Spectrum

@@ -1,6 +1,6 @@
 """Batches of skies, and what scores them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -42,6 +42,9 @@ class Skies:
     source, deflection
         Truth of a single source, ``(n_skies, 3)``: its direction, and the tangent vector D there
         in rad EV, which points to where the events are moved.
+    recorded_by
+        With several observatories, each event's index into `Exposure.parts`,
+        ``(n_skies, n_events)``.
     """
 
     directions: Tensor
@@ -50,21 +53,31 @@ class Skies:
     member: Tensor | None = None
     source: Tensor | None = None
     deflection: Tensor | None = None
+    recorded_by: Tensor | None = None
 
     def __post_init__(self) -> None:
         shape = tuple(self.energy_eev.shape)
-        others = [values.shape for values in (self.charge, self.member) if values is not None]
+        others = [getattr(self, name).shape for name in self._of_events() if name != "directions"]
         if self.directions.shape != (*shape, 3) or any(other != shape for other in others):
             raise InputError(f"Energies of the shape {shape} need as many directions and charges.")
 
+    def _of_events(self) -> list[str]:
+        """Name the columns that have a value for each event."""
+        of_skies = "source", "deflection"
+        return [key for key, one in vars(self).items() if one is not None and key not in of_skies]
+
     @classmethod
-    def from_arrays(cls, directions: Any, energy_eev: Any, charge: Any = None) -> "Skies":
+    def from_arrays(
+        cls, directions: Any, energy_eev: Any, charge: Any = None, recorded_by: Any = None
+    ) -> "Skies":
         """Copy arrays of one sky, or of several."""
 
         def rows(values: Any) -> Tensor:
             return torch.tensor(values.astype("float32", order="C"))
 
         skies = cls(rows(directions), rows(energy_eev), None if charge is None else rows(charge))
+        if recorded_by is not None:
+            skies = replace(skies, recorded_by=torch.tensor(recorded_by))
         return skies[None] if skies.energy_eev.ndim == 1 else skies
 
     @property
@@ -77,6 +90,16 @@ class Skies:
 
     def __getitem__(self, index: Any) -> "Skies":
         return Skies(**{name: one[index] for name, one in vars(self).items() if one is not None})
+
+    def above(self, threshold_eev: float) -> "Skies":
+        """Return the events at or above an energy, of which each sky must have as many."""
+        kept = self.energy_eev >= threshold_eev
+        if kept.all():
+            return self
+        if len(kept.sum(dim=1).unique()) > 1:
+            raise InputError(f"The skies differ in their events above {threshold_eev:g} EeV.")
+        columns = {key: getattr(self, key)[kept] for key in self._of_events()}
+        return replace(self, **{k: one.unflatten(0, (len(self), -1)) for k, one in columns.items()})
 
     def to(self, device: torch.device | str) -> "Skies":
         """Return the skies on another device."""
@@ -120,7 +143,8 @@ class Statistic(Protocol):
 
     It may also have a `Description` as ``description``; ``describe(skies, exposure)``, which
     returns each sky's most significant point; and a ``fingerprint``, which stands for all that
-    its values depend on. Without one, its class and its attributes do.
+    its values depend on. Without one, its class and its attributes do. ``scanning(thresholds_eev)``
+    and ``aimed_at(targets)`` return a copy that scans thresholds, or looks at a `Catalogue`.
     """
 
     @property

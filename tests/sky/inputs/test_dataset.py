@@ -9,7 +9,9 @@ from rayknit.sky.inputs import Dataset, Observatory, get_exposure, get_observato
 
 
 def recorded(name, n_events):
-    x, y, z = get_exposure(name).sample((n_events,), torch.Generator().manual_seed(1)).double().T
+    x, y, z = (
+        get_exposure(name).sample((n_events,), torch.Generator().manual_seed(len(name))).double().T
+    )
     ra, dec = np.degrees([torch.atan2(y, x).numpy(), z.asin().numpy()])
     return {"ra": ra, "dec": dec, "energy": np.linspace(41, 100, n_events)}
 
@@ -37,9 +39,8 @@ def test_an_observatory_checks_its_values():
 
 def test_one_list_keeps_its_observatory_and_exposure():
     data = Dataset.read(recorded("auger", 60), "auger", 40)
-    events, observatory = data.only()
-    assert (len(events), observatory.name) == (60, "auger")
-    assert data.exposure is get_exposure("auger")
+    assert (len(data.events), data.observatories[0].name) == (60, "auger")
+    assert data.exposure is data.null_exposure is get_exposure("auger")
 
 
 @pytest.mark.parametrize(("weights", "share"), [((None, None), 60 / 111), ((9.0, 1.0), 0.9)])
@@ -55,8 +56,6 @@ def test_joined_lists_keep_each_events_observatory(weights, share):
     z = torch.linspace(-0.99, 0.99, 50)
     wanted = share * south.exposure.density_at(z) + (1 - share) * north.exposure.density_at(z)
     np.testing.assert_allclose(data.exposure.density_at(z), wanted, rtol=1e-4, atol=1e-7)
-    with pytest.raises(InputError, match="takes one observatory, not 2"):
-        data.only()
 
 
 def test_lists_that_do_not_belong_together_are_refused():

@@ -1,21 +1,29 @@
 """`rayknit sky search`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from rayknit.cli import options
+from rayknit.errors import InputError
 
 
 def search(
-    events: Path,
+    events: options.EventLists,
     /,
     *,
-    observatory: options.Observatory,
+    sites: options.Sites,
     out: options.OutDirectory,
-    min_energy: options.MinEnergy = 40.0,
+    min_energy: options.Threshold = None,
+    scan_energy: options.ScanEnergy = None,
+    energy_step: float | None = None,
+    target: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None,
     model: str = "default",
+    radii: options.Several[float] = (),
     seed: options.Seed = 0,
-    null: Literal["isotropic", "scrambled"] = "isotropic",
+    null: options.NullKind = None,
+    dipole: options.GivenDipole = None,
     precision: float = 0.25,
     smallest_p: float = 1e-9,
     null_skies: int = 2000,
@@ -23,21 +31,25 @@ def search(
     catalogue: Path | None = None,
     stored_null: Path | None = None,
     columns: options.ListColumns = None,
+    maps: options.MapOptions = None,
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Test an event list for a source pattern.
+    """Test an event list, or several, for a source pattern.
 
     Parameters
     ----------
-    events
-        A table with ra and dec, or l and b, and energy.
+    energy_step
+        The step of that scan. By default 1 EeV, or for a network thresholds that halve the list.
+    target
+        Look for sources only there: a name such as "Cen A", RA,DEC in degrees, l=L,b=B, or a
+        catalogue's file. Several objects are stacked, and the option can be repeated.
     model
         The headline test: default, population, paper-gcn, paper-dgcnn, a model file,
         autocorrelation, top-hat or multiplet. Choose it before you look at the result.
-    null
-        Scrambling the right ascensions needs no exact exposure.
+    radii
+        The angles that top-hat or autocorrelation scans as the headline, in degrees.
     precision
         Stop when the headline p-value's error is this share of it.
     smallest_p
@@ -55,23 +67,37 @@ def search(
     from rayknit.output import new_directory
     from rayknit.report.sky_search import FILES, write_search
 
-    inputs = events, observatory, model, catalogue, stored_null
+    if energy_step is not None and scan_energy is None:
+        raise InputError("--energy-step is the step of --scan-energy, which is not given.")
+    inputs = *events, *sites.observatory, *(target or ()), model, catalogue, stored_null
     with new_directory(out, overwrite=overwrite, inputs=inputs, writes=FILES) as directory:
+        tables, observatories, own_columns = sites.lists(events, columns)
         result = sky.search(
-            events,
-            observatory,
+            tables,
+            observatories,
             min_energy,
-            model,
+            _with_radii(model, radii),
             seed,
-            null=null,
+            scan_energy=scan_energy and sky.EnergyScan(*scan_energy, energy_step),
+            target=target,
+            null=options.null_of(null, dipole),
             precision=sky.Precision(precision, smallest_p, null_skies),
             further_trials=further_trials,
-            columns=columns,
+            columns=own_columns,
             catalogue=catalogue,
             stored_null=stored_null,
             device=device,
             scheduler=scheduler,
         )
-        write_search(result, directory)
+        write_search(result, directory, maps)
     print(result)
     print(f"Report: {out / 'report.html'}")
+
+
+def _with_radii(model: str, radii_deg: tuple[float, ...]) -> Any:
+    from rayknit import sky
+
+    scans = {test.name: test for test in (sky.TopHat, sky.Autocorrelation)}
+    if radii_deg and model not in scans:
+        raise InputError(f"--radii needs --model {' or '.join(scans)}; '{model}' has none.")
+    return scans[model](radii_deg=tuple(sorted(set(radii_deg)))) if radii_deg else model

@@ -6,28 +6,34 @@ from typing import Any
 from astropy.table import Column, Table
 
 from rayknit.output import PathLike, write_json
+from rayknit.report.map_settings import Maps
+from rayknit.report.sky_circles import MAP_FILES
+from rayknit.report.sky_lists import lists_record
 from rayknit.report.sky_search.sections import search_page
 from rayknit.sky.inference.search import SIGNIFICANT_SIGMA, SearchResult, Trial
+from rayknit.sky.inputs import Catalogue
 from rayknit.sky.skies import coordinates_deg
 
 FORMAT_VERSION = 1
-FILES = ("result.json", "events.ecsv", "null.safetensors", "skymap.png", "report.html")
+FILES = ("result.json", "events.ecsv", "null.safetensors", "skymap.png", "report.html", *MAP_FILES)
 
 
-def write_search(result: SearchResult, directory: PathLike) -> None:
+def write_search(result: SearchResult, directory: PathLike, maps: Maps | None = None) -> None:
     """Write the files of a search, and its null distribution, into an existing directory."""
     directory = Path(directory)
     events = _searched_events(result)
     write_json(directory / "result.json", _record(result))
     events.write(directory / "events.ecsv")
     result.headline.null.save(directory / "null.safetensors")
-    search_page(result, events, directory / "skymap.png").write(directory / "report.html")
+    search_page(result, events, directory, maps).write(directory / "report.html")
 
 
 def _searched_events(result: SearchResult) -> Table:
     """Return the events that were searched, with their rows in the input and their membership."""
     events = result.events
     table = Table(meta={"format_version": FORMAT_VERSION, **result.provenance})
+    if len(result.data.lists) > 1:
+        table["list"] = Column(result.data.recorded_by + 1, description="event list, from 1")
     table["row"] = Column(events.rows, description="row of the input, from 1")
     angles = coordinates_deg(events.directions)
     for name, angle in zip(("ra", "dec", "l", "b"), angles, strict=True):
@@ -55,9 +61,15 @@ def _record(result: SearchResult) -> dict[str, Any]:
         "n_events": result.n_events,
         "observatory": result.exposure.name,
         "min_energy_eev": result.min_energy_eev,
+        **lists_record(result.data, result.common_bands),
         "null": result.null_kind,
+        "dipole": result.dipole,
+        "targets": None if result.targets is None else _targets_record(result.targets),
+        "scan_energy": result.scan,
+        "best_threshold_eev": result.best_threshold_eev,
         **_trial_record(result.headline),
         "member_rows": result.events.rows[result.members],
+        "member_lists": result.data.recorded_by[result.members] + 1,
         "membership_prior": result.membership_prior,
         "source": None if result.source is None else result.source.as_dict(),
         "catalogue_objects": None if objects is None else [item._asdict() for item in objects],
@@ -69,4 +81,10 @@ def _record(result: SearchResult) -> dict[str, Any]:
 
 def _trial_record(trial: Trial) -> dict[str, Any]:
     found = {"test": trial.name, "statistic": trial.statistic, **trial.p.as_dict()}
-    return found | {"scanned": trial.description.scanned, "scan_point": trial.scan_point}
+    found |= {"scanned": trial.description.scanned, "scan_point": trial.scan_point}
+    return found | {"scan_table": trial.scan_table}
+
+
+def _targets_record(targets: Catalogue) -> list[dict[str, Any]]:
+    places = zip(targets.names, *coordinates_deg(targets.directions)[:2].round(6), strict=True)
+    return [{"name": name, "ra_deg": ra, "dec_deg": dec} for name, ra, dec in places]

@@ -1,37 +1,53 @@
 """The page of a search, section by section."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from astropy.table import Table
 
+from rayknit.report.map_settings import Maps
 from rayknit.report.page import Page
-from rayknit.report.sky_map import sky_map
-from rayknit.report.sky_search.figures import list_checks, null_tail, source_close_up
+from rayknit.report.sky_circles import ListMaps
+from rayknit.report.sky_lists import add_lists, mapped_exposure
+from rayknit.report.sky_map import draw_source
+from rayknit.report.sky_search.figures import list_checks, local_scan, null_tail, source_close_up
 from rayknit.sky.inference.search import SIGNIFICANT_SIGMA, SearchResult
 from rayknit.sky.inference.significance import PValue
+from rayknit.sky.inputs.named import NAMED_OBJECTS
+from rayknit.sky.inputs.targets import in_words
 
-_MAX_LISTED = 100
+_MAX_LISTED, _MAX_NAMED = 100, 8
 _NO_BREAKS = str.maketrans(" -", "\N{NO-BREAK SPACE}\N{NON-BREAKING HYPHEN}")
 
 _NULL_SKIES = {
     "isotropic": "keep the measured energies and draw every direction from the exposure",
     "scrambled": "keep each event's energy and declination and draw its right ascension anew",
+    "given dipole": "keep the measured energies and draw every direction from the exposure times a "
+    "dipole of {}",
+    "fitted dipole": "keep the measured energies and have the list's own dipole, {}. Each is drawn "
+    "so that its events have the list's mean direction, which allows for the fit",
 }
 _METHODS = {"direct": "by counting", "splitting": "by multilevel splitting"}
 
 
-def search_page(result: SearchResult, events: Table, map_path: Path) -> Page:
-    """Put a search and its table of `events` into words, and save its sky map on the way."""
+def search_page(result: SearchResult, events: Table, directory: Path, maps: Maps | None) -> Page:
+    """Put a search and its table of `events` into words, and save its maps on the way."""
     page = Page(
         f"Source search: {result.events.name}",
         f"{result.n_events:,} events at or above {result.min_energy_eev:g} EeV, "
         f"exposure '{result.exposure.name}'",
     )
-    _add_result(page, result, map_path)
+    lists = _list_maps(result, maps)
+    _add_result(page, result)
+    _add_map(page, result, lists, directory / "skymap.png")
     _add_significance(page, result)
+    _add_scan(page, result)
     _add_source(page, result)
     _add_members(page, result, events)
     _add_further_trials(page, result)
+    lists.add_circles(page, directory)
+    add_lists(page, result.data, result.common_bands)
     _add_input(page, result)
     page.provenance(result.provenance)
     return page
@@ -54,8 +70,8 @@ def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _add_result(page: Page, result: SearchResult, map_path: Path) -> None:
-    p, events = result.headline.p, result.events
+def _add_result(page: Page, result: SearchResult) -> None:
+    p = result.headline.p
     page.key_figures(
         {
             "p-value": str(p),
@@ -81,39 +97,86 @@ def _add_result(page: Page, result: SearchResult, map_path: Path) -> None:
             f"{result.null_kind} skies score at least as high, which is short of "
             f"{SIGNIFICANT_SIGMA:g}σ."
         )
+    if result.targets is not None:
+        verdict += (
+            f" The search was aimed at {in_words(result.targets)}. Its p-value holds only if that "
+            "choice owes nothing to these events."
+        )
     page.text(
         f"{verdict} {_allowance(result.headline.description.scanned)} It does not allow for "
         "other lists, selections or tests that were tried."
     )
     for note in result.notes:
         page.note(note)
-    figure = sky_map(
-        events.directions,
-        events.energy_eev,
-        result.exposure,
-        members=result.members,
-        source=result.source,
-        title=f"{result.n_events:,} events at or above {result.min_energy_eev:g} EeV; p-value {p}",
-    )
-    page.figure(figure, "Arrival directions, in an equal-area projection.", save_as=map_path)
+
+
+def _list_maps(result: SearchResult, maps: Maps | None) -> ListMaps:
+    """Map the events that the result is about: after a scan, those above the best threshold."""
+    events, threshold = result.events, result.best_threshold_eev
+    shown, whole = events.energy_eev >= threshold, events.directions[result.members]
+    if result.targets is not None and len(result.targets.names) <= _MAX_NAMED:
+        whole = result.targets.directions
+    exposure = mapped_exposure(result.data).above(threshold)
+    return ListMaps(events.directions[shown], events.energy_eev[shown], exposure, maps, whole)
+
+
+def _add_map(page: Page, result: SearchResult, lists: ListMaps, path: Path) -> None:
+    threshold, targets = result.best_threshold_eev, result.targets
+    shown = result.events.energy_eev >= threshold
+    title = f"{shown.sum():,} events at or above {threshold:g} EeV; p-value {result.headline.p}"
+    chart = lists.events(title, result.members[shown])
+    if result.source is not None:
+        draw_source(chart.line, result.source, result.events.energy_eev.min(), ms=9, mew=0.6)
+    if targets is not None:
+        look: dict[str, Any] = {"color": "#c2185b", "zorder": 4}
+        chart.line(targets.directions, marker="D", ms=5, mec="white", ls="", label="target", **look)
+        if len(targets.names) <= _MAX_NAMED:
+            unnamed = np.array([name not in NAMED_OBJECTS for name in targets.names])
+            chart.objects(np.array(targets.names)[unnamed].tolist(), targets.directions[unnamed])
+            if result.headline.scan_table and result.headline.scan_table.radii_deg:
+                radius = result.headline.scan_point.radius_deg
+                for centre in targets.directions:
+                    chart.circle(centre, radius, label=f"best radius, {radius:g}°", **look)
+    caption = "Arrival directions, in an equal-area projection."
+    if result.scan is not None:
+        caption += " This map and the others show the events above the scan's best threshold."
+    page.figure(chart.finish(), caption, save_as=path)
 
 
 def _add_significance(page: Page, result: SearchResult) -> None:
-    trial = result.headline
+    trial, kept = result.headline, _NULL_SKIES[result.null_kind].format(result.dipole)
     page.heading("How the p-value was found")
     page.text(
         f"The headline test, '{trial.name}', was fixed before the list was scored. "
         f"{trial.description.method} It gives the statistic {trial.statistic:.2f}. The same test "
-        f"ran on {trial.p.n_skies:,} null skies, which {_NULL_SKIES[result.null_kind]}. The "
+        f"ran on {trial.p.n_skies:,} null skies, which {kept}. The "
         f"p-value follows {_METHODS[trial.p.method]}, with no fit or extrapolation."
     )
     if trial.p.is_bound:
         page.note("The score lies beyond the null skies' reach, so the p-value is an upper bound.")
     else:
         page.text("Its error is that of the finite number of skies.")
-    if trial.scan_point is not None:
-        page.text(f"The most significant point of the scan has {trial.scan_point}.")
     page.figure(null_tail(trial.null, trial.statistic), "The headline test on null skies.")
+
+
+def _add_scan(page: Page, result: SearchResult) -> None:
+    trial = result.headline
+    figure = None if trial.scan_table is None else local_scan(trial.scan_table)
+    if trial.scan_point is None:
+        return
+    page.heading("The headline test's scan")
+    text = f"The most significant point of the scan has {trial.scan_point}."
+    if (local := getattr(trial.scan_point, "local_p_value", None)) is not None:
+        text += f" Its local p-value is {local:.1e}"
+        if not trial.p.is_bound and trial.description.scanned:
+            text += f", and the scan costs a factor of {_rounded(trial.p.value / local):,.10g}"
+        text += "."
+    page.text(text)
+    if figure is not None and trial.scan_table is not None:
+        caption = "A local significance does not allow for the scan, and is no measure of evidence."
+        if trial.scan_table.radii_deg is None:
+            caption += " These come from a few hundred null skies, and are extrapolated above 0.8σ."
+        page.figure(figure, caption)
 
 
 def _add_source(page: Page, result: SearchResult) -> None:
@@ -149,7 +212,8 @@ def _add_source(page: Page, result: SearchResult) -> None:
 def _add_members(page: Page, result: SearchResult, events: Table) -> None:
     page.heading("Which events")
     if result.membership is None:
-        page.text(f"The test '{result.headline.name}' gives no probabilities for single events.")
+        test = "A search at targets" if result.targets else f"The test '{result.headline.name}'"
+        page.text(f"{test} gives no probabilities for single events.")
         return
     prior = (result.membership_prior or "not stated by the test").rstrip(".")
     page.text(
@@ -167,7 +231,10 @@ def _add_members(page: Page, result: SearchResult, events: Table) -> None:
     else:
         columns = {"Input row": "d", "RA (°)": ".1f", "Dec (°)": "+.1f", "l (°)": ".1f"}
         columns |= {"b (°)": "+.1f", "Energy (EeV)": ".1f", "Probability": ".2f"}
-        cells = members.iterrows("row", "ra", "dec", "l", "b", "energy", "membership")
+        names = ["row", "ra", "dec", "l", "b", "energy", "membership"]
+        if "list" in members.colnames:
+            columns, names = {"List": "d"} | columns, ["list", *names]
+        cells = members.iterrows(*names)
         rows = sorted(cells, key=lambda row: -row[-1])
         caption = f"{len(rows)} events have a probability above 0.5."
         _add_list(page, columns, rows, "events.ecsv", caption)
@@ -209,6 +276,6 @@ def _add_input(page: Page, result: SearchResult) -> None:
     page.heading("The list against its exposure")
     page.figure(
         list_checks(events.directions, events.energy_eev, result.exposure),
-        f"The {result.n_events:,} events, and what isotropy gives under the exposure "
-        f"'{result.exposure.name}'.",
+        f"The {result.n_events:,} events, and what {'the dipole' if result.dipole else 'isotropy'} "
+        f"gives under the exposure '{result.exposure.name}'.",
     )

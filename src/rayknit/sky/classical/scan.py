@@ -4,9 +4,9 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
@@ -77,6 +77,31 @@ class ScanPoint:
         return f"{self.observed} {self.description}, against {self.expected:{digits}} expected"
 
 
+@dataclass(frozen=True, eq=False)
+class ScanTable:
+    """The local p-value at every threshold and radius of a scan.
+
+    Attributes
+    ----------
+    radii_deg
+        None for a test that has none.
+    local_p_value
+        ``(n_thresholds, n_radii)`` or ``(n_thresholds,)``; NaN where nothing was counted.
+    """
+
+    thresholds_eev: tuple[float, ...]
+    radii_deg: tuple[float, ...] | None
+    local_p_value: np.ndarray
+
+    @classmethod
+    def of(
+        cls, thresholds_eev: Sequence[float], radii_deg: tuple | None, surprise: np.ndarray
+    ) -> "ScanTable":
+        """Take minus the logarithms of the local p-values."""
+        thresholds = tuple(float(f"{threshold:.7g}") for threshold in thresholds_eev)
+        return cls(thresholds, radii_deg, np.exp(-surprise).clip(sys.float_info.min, 1))
+
+
 def _sorted(skies: Skies) -> tuple[np.ndarray, np.ndarray]:
     """Return directions ``(n_skies, 3, n_events)`` and energies, in the order of declination."""
     directions, energy_eev = skies.directions.cpu().float(), skies.energy_eev.cpu().float()
@@ -143,6 +168,41 @@ class ThresholdScan(Scan):
         if self.thresholds_eev and self.shares != type(self).shares:
             raise InputError("Give a scan's thresholds as shares or as thresholds_eev, not both.")
 
+    @abstractmethod
+    def _scan(
+        self,
+        skies: np.ndarray,
+        energy_eev: np.ndarray,
+        exposure: Exposure,
+        table: np.ndarray = counting.NO_TABLE,
+    ) -> np.ndarray:
+        """Return the kernel's row for each sorted sky. Of a single sky, also fill in `table`."""
+
+    def scanning(self, thresholds_eev: tuple[float, ...]) -> Self:
+        """Return the same scan with these thresholds."""
+        if self.thresholds_eev or self.shares != type(self).shares:
+            raise InputError(
+                f"The {self.name} scan has thresholds of its own: give no scan_energy."
+            )
+        return replace(self, thresholds_eev=thresholds_eev)
+
+    def scan_table(self, sky: Skies, exposure: Exposure) -> ScanTable:
+        """Return the whole scan of one sky; of circles, that around the most significant centre."""
+        directions, energy_eev = _sorted(sky[:1])
+        thresholds = self._thresholds(energy_eev[0])
+        table = np.full((len(thresholds), len(self.radii_deg)), np.nan)
+        self._scan(directions, energy_eev, exposure, table)
+        return ScanTable.of(thresholds.tolist(), self.radii_deg, table)
+
+    def _exposures(self, energy_eev: np.ndarray, exposure: Exposure) -> tuple[Exposure, ...]:
+        """Return the exposure at each threshold, or one for all.
+
+        The skies of several observatories all have the measured energies.
+        """
+        if len(exposure.parts) == 1:
+            return (exposure,)
+        return tuple(map(exposure.above, self._thresholds(energy_eev[0]).tolist()))
+
     def _described(self, method: str, *places: str) -> Description:
         radii = span(self.radii_deg, "radii", "°")
         if self.thresholds_eev:
@@ -163,14 +223,13 @@ class ThresholdScan(Scan):
 
     def _grid(self, energy_eev: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the thresholds that each event reaches, their counts, and the radii."""
-        reached = energy_eev[:, None, :] >= self._thresholds(energy_eev)[..., None]
-        levels = np.ascontiguousarray(reached.sum(axis=1, dtype=np.uint16))
-        n_above = np.ascontiguousarray(np.count_nonzero(reached, axis=2))
-        return levels, n_above, np.radians(self.radii_deg)
+        thresholds = self._thresholds(energy_eev)
+        for_each = np.broadcast_to(thresholds, (len(energy_eev), thresholds.shape[-1]))
+        return *counting.levels_of(energy_eev, for_each.copy()), np.radians(self.radii_deg)
 
     def _cut(self, energy_eev: np.ndarray, row: np.ndarray) -> tuple[float, float]:
         """Return the threshold and the radius of a kernel's row."""
-        threshold = float(self._thresholds(energy_eev)[int(row[counting.LEVEL])])
+        threshold = float(f"{self._thresholds(energy_eev)[int(row[counting.LEVEL])]:.7g}")
         return threshold, self.radii_deg[int(row[counting.RADIUS])]
 
 

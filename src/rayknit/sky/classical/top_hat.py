@@ -11,7 +11,9 @@ from rayknit.core.settings import validated, within
 from rayknit.errors import InputError
 from rayknit.output import digest
 from rayknit.sky.classical import counting, scan
-from rayknit.sky.physics.caps import cap_shares
+from rayknit.sky.classical.stack import Stack
+from rayknit.sky.inputs import Catalogue
+from rayknit.sky.physics.caps import cap_tables
 from rayknit.sky.physics.exposure import Exposure
 from rayknit.sky.skies import Description, Skies, coordinates_deg
 
@@ -55,6 +57,15 @@ class TopHat(scan.ThresholdScan):
             around, places = "given centres", [f"{len(self.centres_deg):,} given centres"]
         return self._described(f"It counts the events in a circle around {around}.", *places)
 
+    def aimed_at(self, targets: Catalogue) -> Stack:
+        """Return the scan of circles around `targets`: in steps of 1°, unless it has own radii."""
+        if self.centres_deg:
+            raise InputError("This top-hat scan has centres of its own: give no target.")
+        radii = Stack.radii_deg if self.radii_deg == TopHat.radii_deg else self.radii_deg
+        return Stack(
+            targets=targets, radii_deg=radii, shares=self.shares, thresholds_eev=self.thresholds_eev
+        )
+
     def describe(self, skies: Skies, exposure: Exposure) -> list[scan.ScanPoint]:
         """Return each sky's most significant circle, if the observatory sees any of them."""
         if self.centres_deg:
@@ -68,9 +79,17 @@ class TopHat(scan.ThresholdScan):
         angles = torch.tensor(self.centres_deg, dtype=torch.float64).reshape(-1, 2).deg2rad()
         return sphere.unit_vectors(*angles.T).T.float().contiguous().numpy()
 
-    def _scan(self, skies: np.ndarray, energy_eev: np.ndarray, exposure: Exposure) -> np.ndarray:
-        shares = cap_shares(exposure, self.radii_deg)
-        return counting.scan_circles(skies, *self._grid(energy_eev), shares, self._centres())
+    def _scan(
+        self,
+        skies: np.ndarray,
+        energy_eev: np.ndarray,
+        exposure: Exposure,
+        table: np.ndarray = counting.NO_TABLE,
+    ) -> np.ndarray:
+        shares = cap_tables(self._exposures(energy_eev, exposure), self.radii_deg)
+        given = skies, *self._grid(energy_eev), shares, self._centres(), table
+        rows = counting.scan_circles(*given, -1)
+        return counting.scan_circles(*given, int(rows[0, counting.CENTRE])) if table.size else rows
 
     def _point(self, sky: np.ndarray, energy_eev: np.ndarray, row: np.ndarray) -> scan.ScanPoint:
         threshold, radius = self._cut(energy_eev, row)

@@ -1,7 +1,6 @@
 """What every analysis of an event list starts from: the events, the test, and their record."""
 
 import logging
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,17 +12,21 @@ from rayknit.errors import InputError
 from rayknit.learn import choose_device
 from rayknit.output import PathLike, digest, provenance
 from rayknit.sky.classical import TESTS
+from rayknit.sky.inference.aiming import aimed
+from rayknit.sky.inference.common_band import DISAGREEMENT, common_bands
+from rayknit.sky.inference.energy_scan import EnergyScan, Scanned, halving
+from rayknit.sky.inference.nulls import NullLike, null_skies
 from rayknit.sky.inference.significance import NullSampler
 from rayknit.sky.inference.significance.scorer import fingerprint, placed, uses_gpu
-from rayknit.sky.inputs import Columns, Dataset
+from rayknit.sky.inputs import Catalogue, Columns, ColumnsOfLists, Dataset, Observatory
+from rayknit.sky.inputs.dataset import as_list
+from rayknit.sky.inputs.guards import MIN_EVENTS
+from rayknit.sky.inputs.targets import in_words
 from rayknit.sky.networks.model import Model, load_model
 from rayknit.sky.simulate import Null
 from rayknit.sky.skies import MAX_EVENTS, Description, Skies, Statistic
 
 log = logging.getLogger(__name__)
-
-# The lowest of n energies lies about 1 / (2 n) above the threshold, for the measured spectrum.
-_CHANCE_GAP = 3
 
 
 def get_statistic(choice: PathLike | Statistic, device: str, scheduler: Any) -> Statistic:
@@ -56,14 +59,23 @@ def identify(test: Statistic) -> dict[str, Any]:
 
 
 class Analysis:
-    """A data set and the test that is run on it.
+    """A data set, its null hypothesis, and the test that is run on it.
+
+    With a dipole as the `null`, the lists' declinations are checked here, against that dipole.
 
     Attributes
     ----------
-    sky
-        The events as the test takes them.
+    sky, exposure
+        The events as the test takes them, and where the `null` skies put them.
+    site
+        One observatory that stands for all: that exposure without a dipole, the coarsest
+        resolutions, and no further scaling of energies.
+    model
+        The test as it was chosen.
     threshold_eev
-        The list's own threshold, which may lie well above the one that was asked for.
+        The lowest of the lists' own thresholds.
+    common_bands
+        How each pair of observatories agrees.
     notes
         What the reader has to know.
     record
@@ -73,44 +85,109 @@ class Analysis:
     def __init__(
         self,
         data: Dataset,
-        columns: Columns | None,
+        columns: ColumnsOfLists,
         model: PathLike | Statistic,
         device: str,
         scheduler: Any,
+        *,
+        null: NullLike = "isotropic",
+        scan: EnergyScan | None = None,
+        targets: Catalogue | None = None,
     ) -> None:
-        self.events, self.site = events, _ = data.only()
-        if len(events) > MAX_EVENTS:
-            raise InputError(f"{len(events):,} events are over the limit of {MAX_EVENTS:,}.")
-        self.test = get_statistic(model, device, scheduler)
-        self.description = description_of(self.test, data.min_energy_eev)
-        if columns and columns.charge_column and not self.description.uses_charge:
+        self.data, self.events, self.scan, self.targets = data, data.events, scan, targets
+        if len(data) > MAX_EVENTS:
+            raise InputError(f"{len(data):,} events are over the limit of {MAX_EVENTS:,}.")
+        self.min_energy_eev, self.threshold_eev = data.min_energy_eev, min(data.thresholds_eev)
+        self.model = get_statistic(model, device, scheduler)
+        uses_charge = description_of(self.model, data.min_energy_eev).uses_charge
+        if not uses_charge and any(one and one.charge_column for one in as_list(columns)):
             raise InputError(
-                f"The test '{self.test.name}' takes no charge estimates. Leave --charge-column "
-                "out, or train a model with --charge-resolution."
+                f"The test '{self.model.name}' takes no charge estimates. Leave --charge-column "
+                "out, or choose a model that takes them."
             )
-        charge = events.charge if self.description.uses_charge else None
-        self.sky = Skies.from_arrays(events.directions, events.energy_eev, charge)
-        lowest, asked = float(events.energy_eev.min()), data.min_energy_eev
-        by_chance = lowest < asked * (1 + _CHANCE_GAP / len(events))
-        self.threshold_eev = asked if by_chance else max(math.floor(lowest), asked)
-        self.min_energy_eev = asked
+        charge = self.events.charge if uses_charge else None
+        recorded_by = data.recorded_by if len(data.lists) > 1 else None
+        self.sky = Skies.from_arrays(data.directions, data.energy_eev, charge, recorded_by)
+        self.null = null_skies(data, self.sky, null)
+        self.exposure, self.site = self.null.exposure, _one_site(data)
+        self.common_bands = common_bands(data)
         self.notes: list[str] = []
         self.record: dict[str, Any] = {}
         self._device, self._workers = device, Workers(scheduler)
-        self._settings = {"observatory": self.site.name, "min_energy_eev": asked}
-        self._settings |= {"energy_scale": self.site.energy_scale, "columns": columns or Columns()}
+        self._settings = {
+            "observatory": self.site.name,
+            "min_energy_eev": data.min_energy_eev,
+            "observatories": [site.as_dict() for site in data.observatories],
+            "columns": columns or Columns(),
+        }
+        self._settings |= {"scan_energy": scan} if scan else {}
+        self._settings |= {"targets": in_words(targets)} if targets else {}
+        self.test = self.prepared(self.model)
+        self.description = description_of(self.test, data.min_energy_eev)
+        self._note_lists()
+
+    def prepared(self, test: Statistic) -> Statistic:
+        """Return a test that is aimed at this analysis's targets, and scans its thresholds."""
+        fewest = max(getattr(getattr(test, "network", None), "min_events", 0), MIN_EVENTS)
+        if self.targets is not None:
+            test = aimed(test, self.targets, self.exposure)
+        if self.scan is None:
+            return test
+        energies = self.events.energy_eev
+        thresholds = self.scan.thresholds(energies, fewest) or (self.min_energy_eev,)
+        if thresholds[-1] < self.scan.high_eev:
+            self.note(
+                f"The scan ends at {thresholds[-1]:g} EeV, since higher thresholds keep fewer "
+                f"than {fewest} events."
+            )
+        if hasattr(test, "scanning"):
+            return test.scanning(thresholds)
+        thresholds = thresholds if self.scan.step_eev else halving(thresholds, energies)
+        return Scanned.of(test, thresholds, self.null, self._workers, self._device)
 
     def note(self, text: str) -> None:
         """Tell the user now, and keep the words for the result."""
-        log.warning(text)
-        self.notes.append(text)
+        if text not in self.notes:
+            log.warning(text)
+            self.notes.append(text)
 
     def note_training_range(self, consequence: str) -> None:
         """Say so if the test is a model that was trained for other skies."""
-        if isinstance(self.test, Model):
-            case = len(self.events), self.threshold_eev, self.site.exposure
-            if found := "; ".join(self.test.training_range.departures(*case)):
-                self.note(f"The model '{self.test.name}' was trained for {found}. {consequence}")
+        if not isinstance(self.model, Model):
+            return
+        ends = [self.threshold_eev]
+        if isinstance(self.test, Scanned):
+            ends.append(max(self.test.thresholds_eev[-1], self.threshold_eev))
+        found = [
+            departure
+            for end in ends
+            for departure in self.model.training_range.departures(
+                int((self.events.energy_eev >= end).sum()), end, self.exposure
+            )
+        ]
+        if found:
+            trained_for = "; ".join(dict.fromkeys(found))
+            self.note(f"The model '{self.model.name}' was trained for {trained_for}. {consequence}")
+
+    def _note_lists(self) -> None:
+        names, thresholds = [one.name for one in self.data.lists], self.data.thresholds_eev
+        if len(names) == 1 and self.data.observatories[0].weight is not None:
+            self.note("The weight is not used: it compares the lists of several observatories.")
+        if len(set(thresholds)) > 1:
+            starts = ", ".join(f"{n} at {e:g} EeV" for n, e in zip(names, thresholds, strict=True))
+            self.note(
+                f"The lists start at different energies: {starts}. The p-value holds, but fluxes "
+                "can be compared only above the highest."
+            )
+        for band in self.common_bands:
+            if differing := [name for name, p in band.p_values.items() if p < DISAGREEMENT]:
+                first, second = (names[place - 1] for place in band.lists)
+                self.note(
+                    f"{first} and {second} disagree in {' and '.join(differing)} where both see "
+                    f"the sky: {band}. Null skies keep each event's observatory and energy, so "
+                    "a difference in flux or spectrum does not bias the p-value. Check the "
+                    "weights and the energy scales."
+                )
 
     @contextmanager
     def sampler(self, null: Null, seed: int, settings: dict, *given: Any) -> Iterator[NullSampler]:
@@ -118,13 +195,25 @@ class Analysis:
 
         The whole record names the run's finished pieces, so no other run shares them.
         """
-        files = [one for one in given if isinstance(one, str | os.PathLike) and Path(one).is_file()]
+        paths = [
+            one for some in given for one in as_list(some) if isinstance(one, str | os.PathLike)
+        ]
+        files = [path for path in paths if Path(path).is_file()]
         settings = self._settings | settings | {"device": self._device}
         self.record = provenance(settings=settings, seed=seed, inputs=files) | {
             "events_digest": digest([self.events.directions, self.events.energy_eev]),
-            "model": identify(self.test),
+            "model": identify(self.model) | {"fingerprint": fingerprint(self.test)},
         }
         with self._workers.resumable([self.record, null.identity()]) as workers:
             sampler = NullSampler(self.test, null, seed, workers, self._device)
             yield sampler
             self.record["settings"]["device"] = sampler.scorer.device_type
+
+
+def _one_site(data: Dataset) -> Observatory:
+    def coarsest(name: str) -> float | None:
+        widths = [getattr(site, name) for site in data.observatories]
+        return None if None in widths else max(widths)
+
+    resolutions = coarsest("angular_resolution_deg"), coarsest("energy_resolution")
+    return Observatory(data.null_exposure, *resolutions)

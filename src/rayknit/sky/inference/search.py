@@ -5,10 +5,9 @@ import os
 import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import torch
 from astropy.units import Quantity
 from scipy.special import ndtr
 
@@ -16,20 +15,28 @@ from rayknit.core.summary import Summarised
 from rayknit.errors import InputError
 from rayknit.output import PathLike
 from rayknit.sky.classical import TESTS
+from rayknit.sky.classical.scan import ScanTable
+from rayknit.sky.inference.aiming import can_be_aimed
 from rayknit.sky.inference.analysis import Analysis, description_of
+from rayknit.sky.inference.common_band import CommonBand
+from rayknit.sky.inference.energy_scan import EnergyScan, ScanLike, threshold_and_scan
+from rayknit.sky.inference.nulls import NullLike, kind_of
 from rayknit.sky.inference.significance import NullDistribution, NullSampler, Precision, PValue
 from rayknit.sky.inputs import (
     Catalogue,
-    Columns,
+    ColumnsOfLists,
     Dataset,
     EventList,
-    ObservatoryLike,
+    Observatories,
     TableLike,
+    Tables,
     read_catalogue,
 )
+from rayknit.sky.inputs.dataset import as_list
+from rayknit.sky.inputs.targets import Targets, in_words, read_targets
+from rayknit.sky.physics.dipole import Dipole
 from rayknit.sky.physics.exposure import Exposure
-from rayknit.sky.simulate import Isotropic, Scrambled
-from rayknit.sky.skies import Description, Skies, Statistic, in_eev
+from rayknit.sky.skies import Description, Statistic
 from rayknit.sky.source_fit import CatalogueObject, SourceFit, fit_source
 
 SIGNIFICANT_SIGMA = 3.0
@@ -47,6 +54,7 @@ class Trial:
     null: NullDistribution
     scan_point: Any = None
     description: Description = Description()  # noqa: RUF009
+    scan_table: ScanTable | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,9 +64,9 @@ class SearchResult(Summarised):
     Attributes
     ----------
     events
-        The events at or above the threshold.
+        The events at or above the threshold, of all lists in turn.
     null_kind
-        ``"isotropic"`` or ``"scrambled"``.
+        ``"isotropic"``, ``"scrambled"``, ``"fitted dipole"`` or ``"given dipole"``.
     headline
         The test that was declared beforehand. Its p-value is the result.
     further_trials
@@ -72,6 +80,10 @@ class SearchResult(Summarised):
         The objects to compare the source's region with, if any were given.
     notes
         What the reader has to know, such as a model that was used outside its training range.
+    data, common_bands
+        The lists with their observatories, and how each pair agrees where both see the sky.
+    scan, targets
+        The thresholds that were scanned and the objects that were looked at, if any.
     """
 
     events: EventList
@@ -86,6 +98,21 @@ class SearchResult(Summarised):
     catalogue: Catalogue | None
     notes: tuple[str, ...]
     provenance: dict[str, Any]
+    data: Dataset
+    common_bands: tuple[CommonBand, ...] = ()
+    scan: EnergyScan | None = None
+    targets: Catalogue | None = None
+
+    @property
+    def dipole(self) -> Dipole | None:
+        """The dipole of the null skies, if they have one."""
+        return self.exposure.dipole
+
+    @property
+    def best_threshold_eev(self) -> float:
+        """The threshold at which the headline test stands out most, if energies were scanned."""
+        point = self.headline.scan_point if self.scan else None
+        return getattr(point, "min_energy_eev", self.min_energy_eev)
 
     @property
     def n_events(self) -> int:
@@ -141,13 +168,25 @@ class SearchResult(Summarised):
 
     def summary(self) -> tuple[str, dict[str, str]]:
         p = self.headline.p
+        counts = " + ".join(str(len(events)) for events in self.data.lists)
         lines = {
-            "events": f"{self.n_events} at or above {self.min_energy_eev:g} EeV",
+            "events": f"{counts} at or above {self.min_energy_eev:g} EeV",
             "exposure": self.exposure.name,
-            "test": f"{self.headline.name}, statistic {self.statistic:.2f}",
-            "p-value": f"{p}; {p.method}, {p.n_skies:,} {self.null_kind} skies",
-            "significance": f"{p.in_sigmas(2)} sigma",
         }
+        for band in self.common_bands:
+            lines["common band of {} and {}".format(*band.lists)] = str(band)
+        if self.dipole is not None:
+            lines[self.null_kind] = str(self.dipole)
+        if self.targets is not None:
+            lines["target"] = in_words(self.targets)
+        lines["test"] = f"{self.headline.name}, statistic {self.statistic:.2f}"
+        if self.scan is not None:
+            lines["scanned"] = ", ".join(self.headline.description.scanned or [str(self.scan)])
+        if (point := self.headline.scan_point) is not None:
+            local = getattr(point, "local_p_value", None)
+            lines["best point"] = f"{point}" + ("" if local is None else f"; local p {local:.1e}")
+        lines["p-value"] = f"{p}; {p.method}, {p.n_skies:,} {self.null_kind} skies"
+        lines["significance"] = f"{p.in_sigmas(2)} sigma"
         if self.members.any():
             lines["members"] = f"{self.members.sum()} events"
         for trial in self.further_trials:
@@ -156,37 +195,47 @@ class SearchResult(Summarised):
 
 
 def search(
-    table_or_path: TableLike,
-    observatory: ObservatoryLike,
-    min_energy: float = 40.0,
+    table_or_path: Tables,
+    observatory: Observatories,
+    min_energy: float | None = None,
     model: PathLike | Statistic = "default",
     seed: int = 0,
     *,
-    null: Literal["isotropic", "scrambled"] = "isotropic",
+    scan_energy: ScanLike = None,
+    target: Targets | None = None,
+    null: NullLike = "isotropic",
     precision: Precision | None = None,
     further_trials: bool = True,
-    columns: Columns | None = None,
+    columns: ColumnsOfLists = None,
     catalogue: TableLike | None = None,
     stored_null: PathLike | None = None,
     device: str = "auto",
     scheduler: Any = None,
 ) -> SearchResult:
-    """Test an event list for a source pattern.
+    """Test an event list, or those of several observatories, for a source pattern.
 
     Parameters
     ----------
     table_or_path, columns
-        The events, as for `read_events`.
+        The events, as for `read_events`, or a list of tables. `columns` can then be a list too.
     observatory
-        As for `get_observatory`.
+        As for `get_observatory`, or a list with one for each table.
     min_energy
-        Events at or above this energy are kept; in EeV, or a quantity.
+        Events at or above this energy are kept; in EeV, or a quantity. By default 40 EeV.
     model
         The headline test: a shipped model, a model file, ``autocorrelation``, ``top-hat``,
         ``multiplet``, or any `Statistic`. Choose it before you look at the result.
+    scan_energy
+        In place of `min_energy`, the lowest and the highest threshold to scan, or an `EnergyScan`.
+        The p-value allows for the scan.
+    target
+        Look for sources only there: a name such as ``"Cen A"``, ``(ra, dec)`` in degrees, a
+        ``SkyCoord``, a catalogue to stack, or a list of these.
     null
-        Both kinds keep the measured energies. Isotropic skies follow the exposure. Scrambled
-        ones keep each event's declination, so their p-value holds even if the exposure is wrong.
+        Null skies keep each event's energy and observatory. ``"isotropic"`` ones follow the
+        exposure. ``"scrambled"`` ones keep each declination, so their p-value holds even if the
+        exposure is wrong. With ``"dipole"`` they have the list's own dipole, and with a `Dipole`
+        that one.
     further_trials
         Also run the classical tests.
     catalogue
@@ -196,34 +245,30 @@ def search(
     scheduler
         A Dask scheduler's address or a ``distributed.Client``.
     """
-    if null not in ("isotropic", "scrambled"):
-        raise InputError(f"The null must be 'isotropic' or 'scrambled', not '{null}'.")
-    min_energy, precision = in_eev(min_energy), precision or Precision()
+    kind, precision = kind_of(null), precision or Precision()
+    min_energy, scan = threshold_and_scan(min_energy, scan_energy)
     data = Dataset.read(
-        table_or_path, observatory, min_energy, columns, check_exposure=null == "isotropic"
+        table_or_path, observatory, min_energy, columns, check_exposure=kind == "isotropic"
     )
     objects = None if catalogue is None else read_catalogue(catalogue)
-    run = Analysis(data, columns, model, device, scheduler)
-    events, exposure, headline = run.events, run.site.exposure, run.test
-    site = str(observatory) if isinstance(observatory, str | os.PathLike) else exposure.name
-    preset = getattr(headline, "provenance", {}).get("preset", "default")
-    run.note_training_range(
-        "The p-value is valid, but the search is less powerful than it could be. To cover this "
-        f"case: rayknit sky train --preset {preset} "
-        f"--observatory={shlex.quote(site)} --n-events {len(events)} "
-        f"--min-energy {run.threshold_eev:g} --out model.safetensors"
-    )
+    targets = None if target is None else read_targets(target)
+    run = Analysis(data, columns, model, device, scheduler, null=null, scan=scan, targets=targets)
+    _note_training_range(run, observatory)
 
-    others = [test for test in TESTS.values() if further_trials and test.name != headline.name]
+    others = [
+        run.prepared(test)
+        for test in TESTS.values()
+        if further_trials and test.name != run.test.name and (not targets or can_be_aimed(test))
+    ]
     settings = {"null": null, "precision": precision, "further_trials": further_trials}
-    given = table_or_path, observatory, catalogue, stored_null
-    with run.sampler(_null_skies(run.sky, exposure, null), seed, settings, *given) as sampler:
+    given = table_or_path, observatory, catalogue, stored_null, target
+    with run.sampler(run.null, seed, settings, *given) as sampler:
         stored = None if stored_null is None else NullDistribution.read(stored_null)
         if stored is not None:
             sampler.adopt(stored, str(stored_null))
         first = _trial(sampler, run, precision, splitting=True)
         # A scan's cost grows as the square of the list, so a long one stops at the precision.
-        share = min(_ORDINARY_EVENTS / len(events), 1) ** 2
+        share = min(_ORDINARY_EVENTS / len(data), 1) ** 2
         fewer = replace(precision, min_skies=math.ceil(share * precision.min_skies))
         further = tuple(
             _trial(replace(sampler, statistic=test), run, fewer, splitting=False) for test in others
@@ -238,11 +283,11 @@ def search(
     if not (first.p.is_bound or precision.is_met_by(first.p)):
         run.note("The precision was not reached with the most null skies that are scored.")
 
-    membership = None
-    if hasattr(headline, "member_probabilities"):
-        membership = headline.member_probabilities(run.sky, exposure)[0].double().numpy()
-    found = first, further, membership, run.description.membership_prior
-    result = SearchResult(events, exposure, min_energy, null, *found, None, objects, (), run.record)
+    found = first, further, *_membership(run, first)
+    asked = {"data": data, "common_bands": run.common_bands, "scan": scan, "targets": targets}
+    result = SearchResult(
+        run.events, run.exposure, min_energy, kind, *found, None, objects, (), run.record, **asked
+    )
     source = _source(result, run, seed)
     if result.members.any() and result.significance < SIGNIFICANT_SIGMA:
         run.note(
@@ -254,20 +299,41 @@ def search(
     return replace(result, source=source, notes=tuple(run.notes))
 
 
-def _null_skies(sky: Skies, exposure: Exposure, kind: str) -> Isotropic:
-    """Keep the measured values, sorted, so that the order of the rows does not matter."""
-    keys = [sky.directions[0, :, 2], *([] if sky.charge is None else sky.charge), sky.energy_eev[0]]
-    order = torch.from_numpy(np.lexsort(keys))
-    kept = exposure, sky.energy_eev[0, order], None if sky.charge is None else sky.charge[0, order]
-    return Isotropic(*kept) if kind == "isotropic" else Scrambled(*kept, sin_dec=keys[0][order])
+def _note_training_range(run: Analysis, observatory: Observatories) -> None:
+    consequence = "The p-value is valid, but the search is less powerful than it could be."
+    if len(run.data.lists) == 1 and run.scan is None:
+        (given,) = as_list(observatory)
+        site = str(given) if isinstance(given, str | os.PathLike) else run.site.name
+        preset = getattr(run.model, "provenance", {}).get("preset", "default")
+        consequence += (
+            f" To cover this case: rayknit sky train --preset {preset} "
+            f"--observatory={shlex.quote(site)} --n-events {len(run.events)} "
+            f"--min-energy {run.threshold_eev:g} --out model.safetensors"
+        )
+    run.note_training_range(consequence)
 
 
 def _trial(sampler: NullSampler, run: Analysis, precision: Precision, splitting: bool) -> Trial:
     test, score = sampler.statistic, sampler.score(run.sky)
-    point = test.describe(run.sky, run.site.exposure)[0] if hasattr(test, "describe") else None
+    point = test.describe(run.sky, run.exposure)[0] if hasattr(test, "describe") else None
+    table = test.scan_table(run.sky, run.exposure) if hasattr(test, "scan_table") else None
     description = description_of(test, run.min_energy_eev)
     p = sampler.p_value(score, precision, splitting=splitting)
-    return Trial(test.name, score, p, sampler.distribution, point, description)
+    return Trial(test.name, score, p, sampler.distribution, point, description, table)
+
+
+def _membership(run: Analysis, headline: Trial) -> tuple[np.ndarray | None, str | None]:
+    """Return each event's probability and its prior. After a scan, at the best threshold."""
+    if run.targets is not None or not hasattr(run.model, "member_probabilities"):
+        return None, None
+    prior, threshold = run.description.membership_prior, run.min_energy_eev
+    if run.scan is not None:
+        threshold = getattr(headline.scan_point, "min_energy_eev", threshold)
+        prior = prior and f"{prior.rstrip('.')}; events below {threshold:g} EeV get 0"
+    given = run.sky.above(threshold), run.exposure.above(threshold)
+    membership = np.zeros(len(run.events))
+    membership[run.sky.energy_eev[0] >= threshold] = run.model.member_probabilities(*given)[0]
+    return membership, prior
 
 
 def _source(result: SearchResult, run: Analysis, seed: int) -> SourceFit | None:
@@ -281,9 +347,8 @@ def _source(result: SearchResult, run: Analysis, seed: int) -> SourceFit | None:
         reason = f"fewer than {_MIN_MEMBERS_FOR_FIT} events are members"
     else:
         energies, reason = Quantity(result.events.energy_eev, "EeV"), "the fit has failed"
-        site = replace(run.site, energy_scale=1.0)  # The energies are scaled already.
         try:
-            return fit_source(result.events.directions, energies, result.membership, site, seed)
+            return fit_source(result.events.directions, energies, result.membership, run.site, seed)
         except InputError as error:
             run.note(str(error))
     if result.catalogue is not None:

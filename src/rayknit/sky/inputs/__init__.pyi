@@ -2,7 +2,10 @@ from .catalogue import Catalogue as Catalogue
 from .catalogue import read_catalogue as read_catalogue
 from .catalogue_columns import CatalogueColumns as CatalogueColumns
 from .columns import Columns as Columns
+from .dataset import ColumnsOfLists as ColumnsOfLists
 from .dataset import Dataset as Dataset
+from .dataset import Observatories as Observatories
+from .dataset import Tables as Tables
 from .event_list import EventList as EventList
 from .event_list import read_events as read_events
 from .guards import select_events as select_events

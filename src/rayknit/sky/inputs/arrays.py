@@ -46,7 +46,7 @@ def checked_skies(directions: Any, energies: Any, charges: Any, site: Observator
             f"Energies must be in EeV, and these run from {low:.4g} to {high:.4g}, as logarithms "
             "do. If they are in EeV all the same, pass them as an astropy quantity."
         )
-    skies = Skies.from_arrays(directions, energies * site.energy_scale, charges)
+    skies = Skies.from_arrays(directions, site.scaled(energies), charges)
     if not ((skies.directions.norm(dim=-1) - 1).abs() < 1e-3).all():
         raise InputError("Directions must be unit vectors.")
     if site.exposure.is_uniform:

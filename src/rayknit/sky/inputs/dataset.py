@@ -1,23 +1,36 @@
 """The events of an analysis, from one observatory or several."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rayknit.errors import InputError
 from rayknit.sky.inputs.columns import Columns
 from rayknit.sky.inputs.event_list import EventList, read_events
-from rayknit.sky.inputs.guards import select_events
+from rayknit.sky.inputs.guards import refuse_overlap, select_events
 from rayknit.sky.inputs.observatories import Observatory, ObservatoryLike, get_observatory
 from rayknit.sky.inputs.tables.table import TableLike
-from rayknit.sky.physics.exposure import Exposure
+from rayknit.sky.physics.exposure import Exposure, JointExposure
+
+# One of each, or a list with one for each observatory.
+Tables: TypeAlias = TableLike | Sequence[TableLike]
+Observatories: TypeAlias = ObservatoryLike | Sequence[ObservatoryLike]
+ColumnsOfLists: TypeAlias = Columns | Sequence[Columns | None] | None
+
+# The lowest of n energies lies about 1 / (2 n) above the threshold, for the measured spectrum.
+_CHANCE_GAP = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Event lists above one threshold on one energy scale, each with its observatory.
 
-    `read` makes one of a single list, and ``+`` joins them. Arrays run through the lists in turn.
+    `read` makes one, and ``+`` joins two. Arrays run through the lists in turn.
     """
 
     lists: tuple[EventList, ...]
@@ -29,23 +42,42 @@ class Dataset:
             raise InputError("A data set needs one list or more, and an observatory for each.")
         if len({observatory.weight is None for observatory in self.observatories}) > 1:
             raise InputError("Give every observatory of a data set a weight, or none.")
+        if len(self.lists) > 1:
+            refuse_overlap(self.lists)
 
     @classmethod
     def read(
         cls,
-        table_or_path: TableLike,
-        observatory: ObservatoryLike,
+        table_or_path: Tables,
+        observatory: Observatories,
         min_energy_eev: float,
-        columns: Columns | None = None,
+        columns: ColumnsOfLists = None,
         *,
         check_exposure: bool = True,
     ) -> "Dataset":
-        """Read a list as `read_events` does, scale its energies, and apply `select_events`."""
-        site = get_observatory(observatory)
-        listed = read_events(table_or_path, columns)
-        listed = replace(listed, energy_eev=np.round(site.energy_scale * listed.energy_eev, 9))
-        events = select_events(listed, site.exposure, min_energy_eev, check_exposure=check_exposure)
-        return cls((events,), (site,), min_energy_eev)
+        """Read lists as `read_events` does, scale their energies, and apply `select_events`.
+
+        Give a table and an observatory, or a list of each. `columns` serve all, or are a list too.
+        """
+        tables, given = as_list(table_or_path), as_list(observatory)
+        named = as_list(columns) if isinstance(columns, list | tuple) else [columns] * len(tables)
+        for what, values in ("observatory", given), ("set of columns", named):
+            if len(values) != len(tables):
+                raise InputError(
+                    f"Give one {what} for each event list, in the same order: there are "
+                    f"{len(tables)} of the lists, and {len(values)} of those."
+                )
+        sites, lists = tuple(map(get_observatory, given)), []
+        for table, site, own in zip(tables, sites, named, strict=True):
+            events = read_events(table, own)
+            events = replace(events, energy_eev=np.round(site.scaled(events.energy_eev), 9))
+            if len(tables) > 1 and not isinstance(table, str | PathLike):
+                name = f"table {len(lists) + 1}"
+                events = replace(events, source=replace(events.source, name=name))
+            lists.append(
+                select_events(events, site.exposure, min_energy_eev, check_exposure=check_exposure)
+            )
+        return cls(tuple(lists), sites, min_energy_eev)
 
     def __add__(self, other: "Dataset") -> "Dataset":
         if other.min_energy_eev != self.min_energy_eev:
@@ -56,21 +88,29 @@ class Dataset:
     def __len__(self) -> int:
         return sum(map(len, self.lists))
 
-    def only(self) -> tuple[EventList, Observatory]:
-        """Return the list and its observatory, for an analysis that takes just one."""
-        if len(self.lists) > 1:
-            raise InputError(f"This analysis takes one observatory, not {len(self.lists)}.")
-        return self.lists[0], self.observatories[0]
+    @cached_property
+    def events(self) -> EventList:
+        """The events of all lists."""
+        return EventList.joined(self.lists)
 
     @property
     def directions(self) -> np.ndarray:
         """ICRS unit vectors, ``(n_events, 3)``."""
-        return np.concatenate([events.directions for events in self.lists])
+        return self.events.directions
 
     @property
     def energy_eev(self) -> np.ndarray:
         """Energies on the common scale, ``(n_events,)``."""
-        return np.concatenate([events.energy_eev for events in self.lists])
+        return self.events.energy_eev
+
+    @property
+    def thresholds_eev(self) -> tuple[float, ...]:
+        """Each list's own threshold, which may lie well above the one that was asked for."""
+        asked, lowest = self.min_energy_eev, [float(one.energy_eev.min()) for one in self.lists]
+        return tuple(
+            asked if low < asked * (1 + _CHANCE_GAP / len(events)) else max(math.floor(low), asked)
+            for low, events in zip(lowest, self.lists, strict=True)
+        )
 
     @property
     def recorded_by(self) -> np.ndarray:
@@ -82,3 +122,15 @@ class Dataset:
         """The sum of the observatories' exposures, each with its weight."""
         pairs = zip(self.observatories, self.lists, strict=True)
         return Exposure.mixture([(site.exposure, site.weight or len(one)) for site, one in pairs])
+
+    @cached_property
+    def null_exposure(self) -> Exposure:
+        """Where isotropic skies put these events, if each keeps its observatory."""
+        parts = [site.exposure for site in self.observatories]
+        energies = [events.energy_eev for events in self.lists]
+        return parts[0] if len(parts) == 1 else JointExposure(parts, energies)
+
+
+def as_list(given: Any) -> list:
+    """Return the items of a list or a tuple, or else the one thing that is given."""
+    return list(given) if isinstance(given, list | tuple) else [given]

@@ -1,10 +1,11 @@
 """A list of cosmic-ray events, read from a user's table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import BaseCoordinateFrame
+from astropy.coordinates import ICRS, BaseCoordinateFrame
 from astropy.table import Table
 
 from rayknit.core.summary import Summarised
@@ -13,6 +14,7 @@ from rayknit.sky.inputs.columns import Columns
 from rayknit.sky.inputs.tables.headings import parse_heading, parse_unit
 from rayknit.sky.inputs.tables.positions import icrs_vectors, read_positions
 from rayknit.sky.inputs.tables.table import InputTable, TableLike, read_table
+from rayknit.sky.skies import coordinates_deg
 
 # The highest energy ever measured. No list has a median above it.
 _RECORD_EEV = 320
@@ -40,6 +42,23 @@ class EventList(Summarised):
     written_deg: np.ndarray
     frame: BaseCoordinateFrame
     source: InputTable
+
+    @classmethod
+    def joined(cls, lists: Sequence["EventList"]) -> "EventList":
+        """Return the events of several lists in turn, each with its row in its own list."""
+        if len(lists) == 1:
+            return lists[0]
+        directions, energy_eev, rows = (
+            np.concatenate([getattr(events, name) for events in lists])
+            for name in ("directions", "energy_eev", "rows")
+        )
+        angles = coordinates_deg(directions)[:2]
+        table = Table([*angles, energy_eev], names=["ra", "dec", "energy"])
+        charges = [charge for events in lists if (charge := events.charge) is not None]
+        if len(charges) == len(lists):
+            table["charge"] = np.concatenate(charges)
+        source = InputTable(table, " + ".join(events.name for events in lists), {}, rows, None)
+        return cls(directions, energy_eev, angles.T, ICRS(), source)
 
     @property
     def charge(self) -> np.ndarray | None:

@@ -13,3 +13,17 @@ NAMED_OBJECTS = {
     "Galactic centre": (266.417, -29.008),
 }
 """The usual candidates among the nearby galaxies, with their ICRS RA and Dec in degrees."""
+
+OTHER_NAMES = {
+    "Centaurus A": "Cen A",
+    "NGC 5128": "Cen A",
+    "NGC 5236": "M83",
+    "NGC 3034": "M82",
+    "M77": "NGC 1068",
+    "Virgo A": "M87",
+    "NGC 4486": "M87",
+    "NGC 1316": "Fornax A",
+    "Markarian 421": "Mrk 421",
+    "Galactic center": "Galactic centre",
+    "Sgr A*": "Galactic centre",
+}

@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 
-from rayknit.core.settings import NonNegative, Positive, Share, validated
+from rayknit.core.settings import NonNegative, Positive, Share, validated, within
 from rayknit.errors import InputError
 from rayknit.sky.inputs.tables.frames import stated_frame
 from rayknit.sky.inputs.tables.positions import read_angles
@@ -24,6 +25,7 @@ OBSERVATORIES = {
     # The angular resolution is nominal; that in energy is from astro-ph/0209422.
     "agasa": (35.7833, ((0, 45, 1),), 1.8, 0.25),
 }
+_PIVOT_EEV = 10  # of the joint working group's conversion, arXiv:2507.10441
 
 
 @validated
@@ -37,10 +39,14 @@ class Observatory:
     angular_resolution_deg, energy_resolution
         The width per axis, and that of the energy's logarithm. None where they are not known.
     energy_scale
-        The factor that puts its energies on the scale of the analysis.
+        The factor that puts its energies on the scale of the analysis. See `scaled`.
     weight
         Its integrated exposure, in a unit that it shares with the others of a `Dataset`. If none
         has one, their numbers of events count instead.
+    energy_power
+        The exponent of a scale that changes with energy.
+    latitude_deg
+        That of the site, if it is known.
     """
 
     exposure: Exposure
@@ -48,23 +54,45 @@ class Observatory:
     energy_resolution: Share | None = None
     energy_scale: Positive = 1.0
     weight: Positive | None = None
+    energy_power: Annotated[float, within(0.5, 2)] = 1.0
+    latitude_deg: Annotated[float, within(-90, 90)] | None = None
 
     @property
     def name(self) -> str:
         """What reports call it."""
         return self.exposure.name
 
+    def as_dict(self) -> dict[str, Any]:
+        """Return its name and its numbers."""
+        return {"name": self.name} | {k: v for k, v in vars(self).items() if k != "exposure"}
+
+    def scaled(self, energy_eev: np.ndarray) -> np.ndarray:
+        """Return 10 EeV × `energy_scale` × (E / 10 EeV) to the `energy_power`."""
+        return self.energy_scale * energy_eev * (energy_eev / _PIVOT_EEV) ** (self.energy_power - 1)
+
 
 ObservatoryLike = str | PathLike[str] | Exposure | Observatory
 
 
-def get_observatory(observatory: ObservatoryLike) -> Observatory:
-    """Return an observatory, given as for `get_exposure`. Only named ones have resolutions."""
+def get_observatory(observatory: ObservatoryLike, **changes: Any) -> Observatory:
+    """Return an observatory, given as for `get_exposure`. Only named ones have resolutions.
+
+    `changes` are fields of `Observatory`, as in ``get_observatory("ta", energy_scale=0.9)``.
+    """
+    if changes:
+        return replace(get_observatory(observatory), **changes)
     if isinstance(observatory, Observatory):
         return observatory
     exposure = get_exposure(observatory)
-    is_named = exposure.name in OBSERVATORIES and exposure == _named(exposure.name)
-    return Observatory(exposure, *(OBSERVATORIES[exposure.name][2:] if is_named else ()))
+    if exposure.name in OBSERVATORIES and exposure == _named(exposure.name):
+        latitude_deg, _, *resolutions = OBSERVATORIES[exposure.name]
+        return Observatory(exposure, *resolutions, latitude_deg=latitude_deg)
+    is_site = (
+        isinstance(observatory, str) and ":" in observatory and not Path(observatory).is_file()
+    )
+    return Observatory(
+        exposure, latitude_deg=float(exposure.name.split(":")[0]) if is_site else None
+    )
 
 
 def get_exposure(observatory: ObservatoryLike) -> Exposure:

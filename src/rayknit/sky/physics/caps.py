@@ -17,7 +17,9 @@ _N_NODES = 1500
 N_DECLINATIONS = 721
 # A rounded position may lie just outside the field of view. No circle is taken to expect less
 # than this share of the all-sky mean.
-_FLOOR = 0.01
+FLOOR = 0.01
+# The integrals of (1 - z²) P_l'(z)².
+_NORMS = np.array([2 * n * (n + 1) / (2 * n + 1) for n in range(_DEGREE + 1)])
 
 
 @lru_cache(maxsize=32)
@@ -27,6 +29,22 @@ def cap_shares(exposure: Exposure, radii_deg: tuple[float, ...]) -> np.ndarray:
     The centres are evenly spaced in declination, from pole to pole.
     """
     return _convolved(exposure, _window(radii_deg))
+
+
+@lru_cache(maxsize=8)
+def cap_tables(exposures: tuple[Exposure, ...], radii_deg: tuple[float, ...]) -> np.ndarray:
+    """Return circles' shares with a dipole too, ``(n_exposures, N_DECLINATIONS, 3, n_radii)``.
+
+    The three are `cap_shares`, and what it gains per unit of the centre's x and of its y.
+    """
+    tables = np.zeros((len(exposures), N_DECLINATIONS, 3, len(radii_deg)))
+    for table, exposure in zip(tables, exposures, strict=True):
+        table[:, 0] = cap_shares(exposure, radii_deg)
+        if exposure.dipole is not None:
+            weights = _across(exposure)[:, None] * _window(radii_deg)
+            gain = _slopes(_at_declinations()) @ weights
+            table[:, 1:] = exposure.dipole.vector[:2, None] * gain[:, None]
+    return tables
 
 
 @lru_cache(maxsize=32)
@@ -39,13 +57,13 @@ def blurred_density(exposure: Exposure, sigmas: tuple[float, ...]) -> np.ndarray
     return _convolved(exposure, bessel / bessel[0])
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=256)
 def pair_moments(exposure: Exposure, radii_deg: tuple[float, ...]) -> np.ndarray:
     """Return what the cumulants of a pair count are made of, ``(4, n_radii)``.
 
     With h the indicator that two events are within the radius, the rows are its mean and the
     central moments of two pairs with one event in common, of a triangle, and of three pairs
-    among four events.
+    among four events. Of a dipole's part across the Earth's axis, only the mean takes account.
     """
     _, weights, polynomials = _quadrature()
     density, window = _density(exposure)[:, None], _window(radii_deg)
@@ -62,13 +80,35 @@ def pair_moments(exposure: Exposure, radii_deg: tuple[float, ...]) -> np.ndarray
     closed = (2 * np.arange(_DEGREE + 1) + 1) @ window**3 / (4 * np.pi * window[0] ** 2)
     triangle = (closed - 3 * mean) * (chain + mean**2) + 2 * mean**3
     among_four = mass @ (excess**3 + 3 * excess * within(excess))
+    if exposure.dipole is not None:
+        power = _NORMS * _across(exposure) ** 2 @ window
+        mean = mean + np.pi * np.square(exposure.dipole.vector[:2]).sum() * power
     return np.array([mean, chain, triangle, among_four])
 
 
 def _convolved(exposure: Exposure, window: np.ndarray) -> np.ndarray:
-    sin_dec = np.sin(np.linspace(-np.pi / 2, np.pi / 2, N_DECLINATIONS))
-    values = legvander(sin_dec, _DEGREE) @ (_expansion(_density(exposure)[:, None]) * window)
-    return np.maximum(values, _FLOOR * window[0] / (4 * np.pi))
+    values = _at_declinations() @ (_expansion(_density(exposure)[:, None]) * window)
+    return np.maximum(values, FLOOR * window[0] / (4 * np.pi))
+
+
+def _across(exposure: Exposure) -> np.ndarray:
+    """Return the a_l with which a dipole adds (d_x x + d_y y) Σ a_l P_l'(z) to the density."""
+    assert exposure.dipole is not None
+    nodes, weights, polynomials = _quadrature()
+    plain = _density(exposure) / (1 + exposure.dipole.vector[2] * nodes)
+    return (weights * plain * (1 - nodes**2)) @ _slopes(polynomials) / np.maximum(_NORMS, 1)
+
+
+def _slopes(polynomials: np.ndarray) -> np.ndarray:
+    """Differentiate the polynomials in the columns: P_(l+1)' = P_(l-1)' + (2l+1) P_l."""
+    terms, slopes = polynomials * (2 * np.arange(_DEGREE + 1) + 1), np.zeros_like(polynomials)
+    slopes[:, 1::2], slopes[:, 2::2] = terms[:, :-1:2].cumsum(1), terms[:, 1:-1:2].cumsum(1)
+    return slopes
+
+
+@cache
+def _at_declinations() -> np.ndarray:
+    return legvander(np.sin(np.linspace(-np.pi / 2, np.pi / 2, N_DECLINATIONS)), _DEGREE)
 
 
 @cache

@@ -6,6 +6,7 @@ leaves the null hypothesis exactly as it is, whatever the exposure. Small p-valu
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -50,7 +51,7 @@ class Null(ABC):
         return vars(self) | {"kind": type(self).__name__, "exposure": self.exposure.fingerprint}
 
     def _directions(self, state: Tensor) -> Tensor:
-        return sphere.on_parallels(self.exposure.sin_dec_at(state[1]), math.tau * state[0])
+        return self.exposure.directions_at(state[0], self.exposure.sin_dec_at(state[1]))
 
 
 class Scenario(Protocol):
@@ -73,19 +74,42 @@ def _for_every_sky(values: Tensor, state: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Isotropic(Null):
-    """Isotropic skies that follow an exposure and keep given energies and charge estimates."""
+    """Skies that follow an exposure, and keep each event's energy, charge and observatory.
+
+    They are isotropic, unless the exposure carries a dipole.
+    """
 
     exposure: Exposure
     energy_eev: Tensor
     charge: Tensor | None = None
+    recorded_by: Tensor | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
         return 2, len(self.energy_eev)
 
     def realise(self, state: Tensor) -> Skies:
-        charge = None if self.charge is None else _for_every_sky(self.charge, state)
-        return Skies(self._directions(state), _for_every_sky(self.energy_eev, state), charge)
+        given = {name: getattr(self, name) for name in ("energy_eev", "charge", "recorded_by")}
+        kept = {name: _for_every_sky(one, state) for name, one in given.items() if one is not None}
+        return Skies(self._directions(state), **kept)
+
+    def identity(self) -> dict[str, Any]:
+        left_out = "recorded_by" if self.recorded_by is None else None
+        return {name: value for name, value in super().identity().items() if name != left_out}
+
+    def _directions(self, state: Tensor) -> Tensor:
+        sin_dec = self._by_observatory(Exposure.sin_dec_at, state[1])
+        return self.exposure.directions_at(state[0], sin_dec)
+
+    def _by_observatory(self, function: Callable, values: Tensor, *further: Any) -> Tensor:
+        """Call ``function(exposure, values, *further)`` for each observatory and its events."""
+        if self.recorded_by is None:
+            return function(self.exposure, values, *further)
+        result = torch.empty_like(values)
+        for index, part in enumerate(self.exposure.parts):
+            own = (self.recorded_by == index).nonzero()[:, 0].to(values.device)
+            result[:, own] = function(part, values[:, own], *further)
+        return result
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -97,10 +97,13 @@ class NullSampler:
         """Start from a stored distribution, if it was made for this statistic and this null."""
         wanted = self.distribution.identity
         words = {"energy_eev": "energies", "kind": "kind of null", "sin_dec": "declinations"}
+        words |= {"recorded_by": "observatories", "mean_direction": "fitted dipole"}
         if differing := [key for key in wanted if stored.identity.get(key) != wanted[key]]:
+            advice = " One that version 0.1.0 stored for 'default' belongs to --model tracks."
+            advice *= "model" in differing and self.statistic.name == "default"
             raise InputError(
                 f"The null distribution {name} was made for another search; it differs in: "
-                f"{', '.join(words.get(key, key) for key in differing)}."
+                f"{', '.join(words.get(key, key) for key in differing)}.{advice}"
             )
         self.distribution = stored
 

@@ -1,6 +1,8 @@
 """Choose the events to analyse, and refuse a list whose mistakes would look like a discovery."""
 
 import math
+from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -44,16 +46,30 @@ def select_events(
             f"{events.name} has too few events: {len(selected)} at or above {min_energy_eev:g} "
             f"EeV, where at least {MIN_EVENTS} are needed.{cure}"
         )
-    # Events are spread over their rounding cells, so that an honest list passes however coarse.
-    steps_deg = np.array([_rounding_step(angles) for angles in selected.written_deg.T])
-    jitter = np.random.default_rng(0).uniform(-0.5, 0.5, selected.written_deg.shape)
-    unrounded = icrs_vectors(selected.written_deg + jitter * steps_deg, selected.frame)
+    unrounded, steps_deg = _unrounded(selected, 0)
     repeats.refuse_repeats(selected, steps_deg, exposure)
     repeats.refuse_twins(selected, unrounded)
     if check_exposure:
         coverage.refuse_wrong_declinations(selected, unrounded, exposure)
     coverage.refuse_gap_in_right_ascension(selected.name, unrounded)
     return selected
+
+
+def refuse_overlap(lists: Sequence[EventList]) -> None:
+    """Refuse lists that have events in common, as two releases of one observatory do."""
+    spread = [(events, _unrounded(events, seed)[0]) for seed, events in enumerate(lists)]
+    for shorter, longer in combinations(sorted(spread, key=lambda pair: len(pair[0])), 2):
+        repeats.refuse_shared(*shorter, *longer)
+
+
+def _unrounded(events: EventList, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Spread events over their rounding cells, so that an honest list passes however coarse.
+
+    Returns their directions, and the cell's sides in degrees.
+    """
+    steps_deg = np.array([_rounding_step(angles) for angles in events.written_deg.T])
+    jitter = np.random.default_rng(seed).uniform(-0.5, 0.5, events.written_deg.shape)
+    return icrs_vectors(events.written_deg + jitter * steps_deg, events.frame), steps_deg
 
 
 def _rounding_step(angles_deg: np.ndarray) -> float:

@@ -96,15 +96,33 @@ def refuse_twins(events: EventList, directions: np.ndarray) -> None:
     pairs, of which only one end may be lone, so each event counts as half a pair.
     """
     distance, neighbour = KDTree(directions).query(directions, k=3)
-    close = np.minimum(np.radians(_TWIN_DEG), distance[:, 2] / _TWIN_ISOLATION)
-    by_chance = np.sum((close / distance[:, 2]) ** 2) / 2
-    is_twin = distance[:, 1] < close
-    n_pairs = math.ceil(is_twin.sum() / 2)
+    is_twin, n_by_chance = _twins(*distance.T[1:])
+    n_pairs, by_chance = math.ceil(is_twin.sum() / 2), n_by_chance / 2
     if n_pairs >= _MIN_TWINS and poisson.sf(n_pairs - 1, by_chance) < _UNLIKELY_TWINS:
         pairs = np.unique(np.sort(neighbour[is_twin, :2]), axis=0)
         raise _listed_twice(
             events, pairs, f"positions within {_TWIN_DEG}° and no third event near", by_chance
         )
+
+
+def refuse_shared(
+    events: EventList, directions: np.ndarray, others: EventList, other_directions: np.ndarray
+) -> None:
+    """Refuse an excess of events that have a twin in another list."""
+    is_twin, by_chance = _twins(*KDTree(other_directions).query(directions, k=2)[0].T)
+    if poisson.sf(is_twin.sum() - 1, by_chance) < _UNLIKELY_TWINS:
+        raise InputError(
+            f"{events.name} and {others.name} hold the same events: {is_twin.sum()} of the first "
+            f"have a twin within {_TWIN_DEG}° in the second, where chance gives {by_chance:.2g} "
+            f"({events.source.where(np.flatnonzero(is_twin))}). Duplicates make false doublets: "
+            "give each event in one list only."
+        )
+
+
+def _twins(nearest: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, float]:
+    """Mark the events whose nearest neighbour is a twin, and say how many chance gives."""
+    close = np.minimum(np.radians(_TWIN_DEG), second / _TWIN_ISOLATION)
+    return nearest < close, float(np.sum((close / second) ** 2))
 
 
 def _listed_twice(

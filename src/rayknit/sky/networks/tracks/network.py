@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rayknit.core.settings import validated, within
 from rayknit.sky.networks.base import SkyNetwork
 from rayknit.sky.networks.scaling import log_scaled, scaled
+from rayknit.sky.networks.tracks import aimed
 from rayknit.sky.networks.tracks.fitting import MAX_SHARE, Component, Fit, claims, refine
 from rayknit.sky.networks.tracks.nodes import EventNodes, expected_density
 from rayknit.sky.networks.tracks.seeds import propose
@@ -160,6 +161,12 @@ class TrackNetwork(SkyNetwork):
 
     def forward(self, skies: Skies, exposure: Exposure) -> Tensor:
         return self.score(self.track_features(skies, exposure))
+
+    def evidence_at(self, skies: Skies, exposure: Exposure, sources: Tensor) -> Tensor:
+        """Return the score for a source at each of the ICRS unit vectors, ``(n_skies, n)``."""
+        found = self._fit(skies, exposure)[1]
+        evidence = self.track_evidence(self._describe(skies, exposure, found))
+        return aimed.evidence_at(evidence, found, sources)
 
     @torch.no_grad()
     def event_features(self, skies: Skies, exposure: Exposure) -> Tensor:
