@@ -52,8 +52,8 @@ def irf(
     hours
         The observing time that the cuts and the sensitivity are for. Default: 50.
     offsets
-        Edges of the bins of distance from the pointing, in degrees. Default: 0 1 2 3, as far as
-        the simulated cones allow.
+        Edges of the bins of distance from the pointing, in degrees. Default: half degrees up to
+        3, as far as the simulated cones allow.
     """
     require_extra("cta")
     from rayknit.output import new_directory

@@ -48,7 +48,7 @@ def write_irf_report(irfs: Irfs, directory: Path) -> None:
 
 def _add_figures(page: Page, irfs: Irfs, index: int) -> None:
     curves = figures.curves_of(irfs.nodes, index)
-    low, high = irfs.grid.binning.gamma_offset[:2].value
+    low, high = irfs.grid.binning.gamma_offset[figures.usual_ring(irfs.grid.binning) :][:2].value
     where = f"At offsets from {low:g}° to {high:g}°. "
     page.figure(
         figures.gamma_figure(curves),

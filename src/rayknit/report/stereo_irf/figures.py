@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 import astropy.units as u
@@ -24,6 +24,7 @@ from rayknit.stereo.irf.weighting import SPECTRA
 
 _TRUE, _RECO = "True energy (TeV)", "Reconstructed energy (TeV)"
 _WIDTH = 11.7
+_WOBBLE, _MOST_RINGS = 0.7 * u.deg, 4
 # Fewer showers than this give no error worth drawing.
 _LEAST_SHOWERS = 3
 # The errors of a Gaussian's median and of its central 68% half-width, in sigma per root of a
@@ -45,16 +46,23 @@ class Curve:
 
 def curves_of(nodes: Sequence[SimulatedNode], index: int) -> list[Curve]:
     """Return the curves of an event type."""
+    binning, usual = nodes[0].binning, usual_ring(nodes[0].binning)
     if len(nodes) > 1:
         return [
-            Curve(node.responses[index], node.binning, 0, _name(node), _colour(i, len(nodes)), True)
-            for i, node in enumerate(nodes)
+            Curve(n.responses[index], n.binning, usual, _name(n), _colour(i, len(nodes)), True)
+            for i, n in enumerate(nodes)
         ]
-    response, binning = nodes[0].responses[index], nodes[0].binning
+    edges, response = binning.gamma_offset.value, nodes[0].responses[index]
+    step = -(-(len(edges) - 1) // _MOST_RINGS)
     return [
-        Curve(response, binning, i, f"offset {low:g}° to {high:g}°", f"C{i}", i == 0)
-        for i, (low, high) in enumerate(pairwise(binning.gamma_offset.value))
+        Curve(response, binning, i, f"offset {edges[i]:g}° to {edges[i + 1]:g}°", f"C{n}", n == 0)
+        for n, i in enumerate(range(usual % step, len(edges) - 1, step))
     ]
+
+
+def usual_ring(binning: Binning) -> int:
+    """Return the bin of the gammas' offsets that is nearest to a usual wobble."""
+    return int(np.searchsorted(binning.gamma_offset[1:-1], _WOBBLE))
 
 
 def _name(node: SimulatedNode) -> str:
@@ -151,7 +159,7 @@ def background_figure(curves: Sequence[Curve]) -> Figure:
 
 
 def migration_figure(nodes: Sequence[SimulatedNode], index: int) -> Figure:
-    """Draw each pointing's migration matrix, for the innermost offsets."""
+    """Draw each pointing's migration matrix, in the `usual_ring`."""
     n_columns = min(len(nodes), 4)
     n_rows = -(-len(nodes) // n_columns)
     height = 4.2 if len(nodes) < 3 else 0.6 + 2.6 * n_rows
@@ -161,7 +169,7 @@ def migration_figure(nodes: Sequence[SimulatedNode], index: int) -> Figure:
     reco = np.geomspace(*ends, round(10 * np.log10(ends[1] / ends[0])) + 1)
     for axes, node in zip(panels, nodes, strict=False):
         response, true = node.responses[index], node.binning.true_energy.value
-        shares = cumulative(response.energy_dispersion[..., 0], MIGRATION)
+        shares = cumulative(response.energy_dispersion[..., usual_ring(node.binning)], MIGRATION)
         rows = zip(np.sqrt(true[1:] * true[:-1]), shares, strict=True)
         matrix = np.diff([np.interp(reco / energy, MIGRATION, row) for energy, row in rows])
         mesh = axes.pcolormesh(true, reco, np.ma.masked_less(matrix.T, 1e-3), norm=LogNorm(1e-3, 1))

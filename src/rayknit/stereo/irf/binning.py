@@ -17,7 +17,9 @@ from rayknit.stereo.irf.weighting import Simulated
 MIGRATION = np.geomspace(0.05, 20, 121)
 RADII = np.concatenate([np.arange(50) / 100, np.geomspace(0.5, 5, 21)]) * u.deg
 SOLID_ANGLES = cone_solid_angle(RADII).to_value(u.sr)
-_DEFAULT_OFFSETS = [0, 1, 2, 3] * u.deg
+# gammapy draws a line between the bins' centres. With whole degrees, that line passes 7% below
+# the area at the threshold for a usual wobble, since the field is flat only in its middle.
+_OFFSETS_DEG = np.arange(7) / 2
 _MIN_GAMMAS_PER_TYPE = 20
 
 
@@ -38,11 +40,7 @@ class Binning:
 def choose_bins(nodes: Sequence[Mapping[str, Simulated]], settings: IrfSettings) -> list[Binning]:
     """Choose bins that the simulation fills: an empty one would read as a response of zero."""
     parts, gammas = [p for node in nodes for p in node.values()], [n["gamma"] for n in nodes]
-    if settings.offset_edges_deg:
-        offsets = settings.offset_edges_deg * u.deg
-    else:
-        reach = min([_DEFAULT_OFFSETS[-1], *(p.reach.round(2) for p in parts if p.is_diffuse)])
-        offsets = np.unique(np.minimum(_DEFAULT_OFFSETS, max(reach, _DEFAULT_OFFSETS[1] / 2)))
+    offsets = (settings.offset_edges_deg or _default_offsets_deg(parts)) * u.deg
     for part in parts:
         part.check_directions(offsets)
     own, *others = (_filled_offsets(part, offsets) for part in gammas)
@@ -64,6 +62,14 @@ def choose_bins(nodes: Sequence[Mapping[str, Simulated]], settings: IrfSettings)
     ends = (u.Quantity([part.thrown.energy_min, part.thrown.energy_max]) for part in gammas)
     true = (true_edges(pair, settings.true_bins_per_decade) for pair in ends)
     return [Binning(edges, reco, fine, own, offsets) for edges in true]
+
+
+def _default_offsets_deg(parts: Sequence[Simulated]) -> list[float]:
+    """Return edges as far as the cones reach. Point-like gammas stand for a whole degree."""
+    edges = _OFFSETS_DEG if all(part.is_diffuse for part in parts) else _OFFSETS_DEG[::2]
+    reaches = [round(float(part.reach.value), 2) for part in parts if part.is_diffuse]
+    last = max(min([edges[-1], *reaches]), _OFFSETS_DEG[1])
+    return [*edges[edges < last - _OFFSETS_DEG[1] / 4], last]
 
 
 def true_edges(ends: u.Quantity, per_decade: int) -> u.Quantity:

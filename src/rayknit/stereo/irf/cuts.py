@@ -50,8 +50,9 @@ def passing(events: QTable, cuts: Mapping[str, np.ndarray], direction: bool = Fa
     for name in (_RULES.keys() - ([] if direction else ["theta_cut"])) & set(cuts.keys()):
         column, keep = _RULES[name]
         # A single event type needs no predicted error.
-        if column != "direction_error" or not np.isin(cuts[name], _ANY_ERROR).all():
-            passed &= keep(events[column], cuts[name][row])
+        limits = cuts[name]
+        if column != "direction_error" or ((limits > 0) & (limits < _ANY_ERROR[1])).any():
+            passed &= keep(events[column], limits[row])
     return passed
 
 

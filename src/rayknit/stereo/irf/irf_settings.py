@@ -25,7 +25,7 @@ class IrfSettings:
         The cuts' bins of reconstructed energy. Those that no simulated gamma reaches are dropped.
     offset_edges_deg
         Bins of the distance from the pointing direction. The cuts serve all of them. By default
-        0, 1, 2 and 3, as far as the simulated cones allow.
+        half degrees up to 3, as far as the simulated cones allow; for point-like gammas, whole.
     n_types
         Event types, with equal shares of the gammas, by predicted direction error.
     point_like

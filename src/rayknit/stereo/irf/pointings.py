@@ -55,7 +55,7 @@ class Pointings:
 
         They have the least expected error: the nodes' mean must meet the pointing, in air mass
         above all, and far nodes cost by the square of their distance. That is linear
-        interpolation between two nodes, and close to bilinear within four.
+        interpolation on a line of nodes. Within a box, all four corners count.
         """
         depth, field, sideways, _, angle = self._seen_from(pointing_deg)
         cost = ((np.c_[depth, field, angle] / _FAR) ** 2).sum(axis=1)

@@ -16,6 +16,8 @@ from scipy.sparse.linalg import spsolve
 # These are its steps, of the size seen in the areas of the Geant4 sample: of the slope against
 # energy, of the value against energy, of the value against offset, and of that against energy.
 _BEND, _SLOPE, _OFFSET, _TWIST = 1.0, 3.0, 0.5, 0.2
+# An acceptance is level on the axis, so its steps grow with the offset. Those above are for this.
+_TYPICAL_OFFSET_DEG = 2.0
 _MAX_STEPS, _CONVERGED = 200, 1e-6
 
 
@@ -70,7 +72,8 @@ def smooth_counts(
     bend = np.diff(slope, axis=0) / (np.sqrt(np.diff(between)) * bin_center(freedom))[:, None]
     slope *= (np.sqrt(step) / freedom)[:, None]
     ring = np.eye(shape[1]) / np.sqrt(shape[1])
-    across = np.diff(np.eye(shape[1]), axis=0) / np.sqrt(np.diff(bin_center(offset.value)))[:, None]
+    stride = np.sqrt(np.diff(bin_center(offset.value))) * offset[1:-1].value / _TYPICAL_OFFSET_DEG
+    across = np.diff(np.eye(shape[1]), axis=0) / stride[:, None]
     level = np.eye(shape[0]) / (np.sqrt(shape[0]) * roughness * np.append(freedom, 1))[:, None]
     terms = [(bend / _BEND, ring), (slope / _SLOPE, ring)]
     terms += [(level / _OFFSET, across), (slope / _TWIST, across)]
