@@ -99,7 +99,10 @@ def test_python_gets_the_checks_that_files_get(cls, settings, message):
         ("tune --out folder/", "is a directory"),
         ("simulate --observatory ta --out folder/", "is a directory"),
         ("simulate --observatory ta --out a.csv", "name it a.ecsv"),
-        ("simulate --observatory ta --density 1e-3 --n-signal 4 --out a.ecsv", "With --density"),
+        (
+            "simulate --observatory ta --density 1e-3 --n-signal 4 --out a.ecsv",
+            "--density gives a Population",
+        ),
         ("simulate --observatory ta --density 1 --composition mixed --out a.ecsv", "composition"),
     ],
 )

@@ -13,7 +13,7 @@ _HALVES = {
     "stereo": "Direction, energy and particle type of a Cherenkov array's events.",
 }
 _COMMANDS = {
-    "sky": ("search", "limit", "simulate", "train", "sensitivity", "tune", "tables"),
+    "sky": ("search", "limit", "origin", "simulate", "train", "sensitivity", "tune", "tables"),
     "stereo": ("train", "apply", "evaluate", "irf", "show", "export", "tune"),
 }
 

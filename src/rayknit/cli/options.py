@@ -58,9 +58,17 @@ TrainedObservatory = Annotated[
 ]
 Nuclei = Annotated[
     str | None,
-    Parameter(help="The source's nuclei: proton, helium (by default), nitrogen, mixed or light."),
+    Parameter(
+        help="The source's nuclei: an element up to iron, by name, symbol or charge; shares, as in "
+        "N:0.7,Si:0.3; mixed or light; or, in a tracked field, heavy. By default helium, or heavy."
+    ),
 ]
 CatalogueFileColumns = Annotated[CatalogueColumns | None, Parameter(name="*", group="Catalogue")]
+SourcePlaces = Annotated[
+    Several[str],
+    Parameter(help='Where the sources lie: names such as "Cen A", or RA,DEC in degrees.'),
+]
+Brightness = Annotated[Several[float], Parameter(help="A factor on --n-signal for each source.")]
 ListColumns = Annotated[Columns | None, Parameter(name="*", group="Columns")]
 MapOptions = Annotated[Maps | None, Parameter(name="*", group="Maps")]
 

@@ -10,12 +10,14 @@ from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FixedLocator, NullLocator, ScalarFormatter
+from scipy.ndimage import gaussian_filter
 
 from rayknit.core import sphere
 from rayknit.report.sky_view import HALF_HEIGHT, HALF_WIDTH, View, project
 from rayknit.sky.classical.excess import LEAST_EXPOSURE
 from rayknit.sky.inputs.named import NAMED_OBJECTS
 from rayknit.sky.physics.exposure import Exposure
+from rayknit.sky.skies import vectors_at
 from rayknit.sky.source_fit import SourceFit
 
 PATTERN_COLOUR = "#d62728"
@@ -76,7 +78,7 @@ class SkyMap:
         words = f"{self.view.frame.capitalize()}\ncoordinates"
         axes.text(1, 0, words, transform=axes.transAxes, ha="right", color=_INK, size=9)
 
-    def _image(self, values: np.ndarray) -> np.ndarray:
+    def _image(self, values: Any) -> np.ndarray:
         image = np.full(self.view.raster[0].shape, np.nan)
         image[self.view.raster[0]] = values
         return image
@@ -105,6 +107,10 @@ class SkyMap:
     def region(self, credible_level: SkyFunction, labelled: bool = True, **style: Any) -> None:
         """Outline the 68% and 95% regions of a function that gives credible levels."""
         levels = credible_level(self.view.raster[1])
+        # The edges of a map's cells are smoothed away, over a small share of the region's size.
+        on_sky, width = self.view.raster[0], 0.03 * np.sqrt((levels < 0.68).sum())
+        blurred = (gaussian_filter(np.nan_to_num(self._image(x)), width) for x in (levels, 1))
+        levels = np.divide(*(image[on_sky] for image in blurred))
         for confidence, dashes in _REGION_STYLES.items():
             label = f"{confidence:.0%} region" if labelled else None
             self.contour(lambda _: levels, confidence, label, ls=dashes, **style)
@@ -132,13 +138,15 @@ class SkyMap:
                 self.axes.annotate(str(number), point, (-13, 6), path_effects=_HALO, **place)
 
     def objects(self, names: Sequence[str], directions: np.ndarray) -> None:
-        """Mark objects, and write their names beside them."""
+        """Mark objects, and name them. Of a close group only the first is named."""
         points = self.view.points(directions)
         self.axes.plot(*points, "+", color="black", ms=6, path_effects=_HALO)
-        for name, (x, y) in zip(names, points.T, strict=True):
-            # A name goes to the left if a neighbour is in its way.
+        for index, (name, (x, y)) in enumerate(zip(names, points.T, strict=True)):
             dx, dy = points[0] - x, points[1] - y
-            left = ((dx > 0) & (dx < 0.4) & (np.abs(dy) < 0.07)).any()
+            if (np.hypot(dx, dy)[:index] < 0.06).any():
+                continue
+            # A name goes to the left if a neighbour is in its way.
+            left = ((dx > 0.06) & (dx < 0.4) & (np.abs(dy) < 0.07)).any()
             place: dict[str, Any] = {"ha": "right" if left else "left", "va": "center", "size": 8}
             place |= {"xytext": (-5 if left else 5, 0), "textcoords": "offset points"}
             self.axes.annotate(name, (x, y), parse_math=False, path_effects=_HALO, **place)
@@ -151,8 +159,7 @@ class SkyMap:
         for label, (pole_deg, dashes) in planes.items():
             pole = sphere.galactic_to_icrs(sphere.unit_vectors(*torch.tensor(pole_deg).deg2rad()))
             self.circle(pole.numpy(), 90, color=_INK, ls=dashes, lw=0.8, label=label)
-        angles = torch.tensor([*NAMED_OBJECTS.values()]).deg2rad()
-        self.objects([*NAMED_OBJECTS], sphere.unit_vectors(*angles.T).numpy())
+        self.objects([*NAMED_OBJECTS], vectors_at(*zip(*NAMED_OBJECTS.values(), strict=True)))
 
     def events(
         self,

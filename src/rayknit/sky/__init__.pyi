@@ -1,6 +1,7 @@
 from .classical import Autocorrelation as Autocorrelation
 from .classical import Multiplet as Multiplet
 from .classical import TopHat as TopHat
+from .classical.excess import ExcessMap as ExcessMap
 from .inference.density.assumptions import LimitSettings as LimitSettings
 from .inference.density.limit import limit as limit
 from .inference.density.results import LimitResult as LimitResult
@@ -23,6 +24,10 @@ from .inputs import read_events as read_events
 from .inputs.observatories import get_exposure as get_exposure
 from .networks.model import Model as Model
 from .networks.model import load_model as load_model
+from .origins.assumptions import OriginSettings as OriginSettings
+from .origins.event import Origin as Origin
+from .origins.listing import Origins as Origins
+from .origins.listing import origin as origin
 from .paper_members import FeatureCut as FeatureCut
 from .physics.composition import Composition as Composition
 from .physics.dipole import Dipole as Dipole
@@ -34,6 +39,7 @@ from .population.universe import Universe as Universe
 from .presets import train as train
 from .region import Region as Region
 from .simulate import SingleSource as SingleSource
+from .simulate import TrackedSources as TrackedSources
 from .simulate.event_table import event_table as event_table
 from .skies import Description as Description
 from .skies import Skies as Skies

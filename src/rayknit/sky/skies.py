@@ -25,6 +25,11 @@ def coordinates_deg(directions: np.ndarray) -> np.ndarray:
     return np.degrees([*sphere.lon_lat(icrs), *sphere.lon_lat(sphere.icrs_to_galactic(icrs))])
 
 
+def vectors_at(ra_deg: Any, dec_deg: Any) -> np.ndarray:
+    """Return the ICRS unit vectors ``(..., 3)`` at these right ascensions and declinations."""
+    return sphere.unit_vectors(*torch.tensor(np.radians([ra_deg, dec_deg]))).numpy()
+
+
 @dataclass(frozen=True)
 class Skies:
     """Skies with the same number of events, in single precision.

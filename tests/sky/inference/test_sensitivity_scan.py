@@ -73,7 +73,7 @@ def test_tests_of_one_name_each_get_a_curve_and_a_bound_gets_no_interval():
     ("options", "settings", "message"),
     [
         (("--density", 1e-3, "--n-signal", 5), "", "describe one source"),
-        (("--field", "jf12"), "", "needs --density"),
+        (("--field", "jf12"), "coherent = 5", "it is one of a SingleSource"),
         ((), "n_signal = 5", "Give the values to scan"),
     ],
 )

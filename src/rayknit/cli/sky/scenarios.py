@@ -6,21 +6,26 @@ from typing import Any
 from rayknit.core.settings import changes_from, updated
 from rayknit.errors import InputError
 
+_OF_TRACKED_SOURCES = {"field", "sources", "n_sources", "brightness"}
+
 
 def scenario_from(settings: Path | None, options: dict[str, Any], min_energy: float | None) -> Any:
-    """Return a population if a density is given, and otherwise a single source."""
-    from rayknit.sky import Population, SingleSource
+    """Return a population, sources in a tracked field, or the paper's single source."""
+    from rayknit.sky import Population, SingleSource, TrackedSources
 
     changes, threshold = changes_from(settings, options), {"min_energy_eev": min_energy}
-    base, other = (Population, SingleSource) if "density" in changes else (SingleSource, Population)
-    for name in changes.keys() & other.__annotations__.keys() - base.__annotations__.keys():
-        raise InputError(
-            f"Unknown setting '{name}' of a {base.__name__}: it is one of a {other.__name__}. "
-            "With --density a population is simulated, and without it a single source."
-        )
+    base: Any = TrackedSources if changes.keys() & _OF_TRACKED_SOURCES else SingleSource
+    base = Population if "density" in changes else base
+    for other in (SingleSource, Population, TrackedSources):
+        for name in changes.keys() & other.__annotations__.keys() - base.__annotations__.keys():
+            raise InputError(
+                f"Unknown setting '{name}' of a {base.__name__}: it is one of a {other.__name__}. "
+                "--density gives a Population; --field, --source or --n-sources give "
+                "TrackedSources; and without these it is a SingleSource on a straight track."
+            )
     if min_energy is not None and base is Population:
         changes |= threshold
-    if min_energy is not None and (base is SingleSource or "spectrum" in changes):
+    if min_energy is not None and (base is not Population or "spectrum" in changes):
         changes = _with_nested(changes, "spectrum", threshold)
     return updated(base(), changes)
 

@@ -9,6 +9,7 @@ from rayknit.core.settings import changes_from
 from rayknit.errors import InputError
 
 _N_SIGNAL = (6, 8, 10, 12, 14, 17, 20, 24, 28, 32)
+_N_TRACKED = (8, 12, 18, 25, 32, 40, 50, 62, 76, 95)
 
 
 def sensitivity(
@@ -19,6 +20,9 @@ def sensitivity(
     n_events: Several[int] = (),
     composition: Several[str] = (),
     field: Several[str] = (),
+    source: options.SourcePlaces = (),
+    n_sources: int | None = None,
+    brightness: options.Brightness = (),
     n_signal: Several[int] = (),
     density: Several[float] = (),
     min_energy: float | None = None,
@@ -47,9 +51,12 @@ def sensitivity(
     composition
         As for sky simulate.
     field
-        A population's Galactic field: jf12, uf23-base, ..., or paper.
+        The Galactic field: jf12, uf23-base, ...; all, for each in turn; or paper, for a population.
+    n_sources
+        The number of sources in each sky, as for sky simulate.
     n_signal
-        The numbers of events from one source to scan; ten from 6 to 32 by default.
+        The numbers of events from each source to scan; by default ten from 6 to 32, or from 8 to
+        95 in a tracked field.
     density
         Scan these densities of a population, per cubic Mpc, in place of one source.
     min_energy
@@ -76,18 +83,18 @@ def sensitivity(
         raise InputError(f"Each option that defines the curves needs one value, or {n_cases}.")
     if density and (n_signal or composition):
         raise InputError("--n-signal and --composition describe one source; --density, many.")
-    if field and not density:
-        raise InputError("--field is that of a population, so it needs --density.")
     if not (density or n_signal) and {"density", "n_signal"} & changes_from(settings, {}).keys():
         raise InputError(f"Give the values to scan as --n-signal or --density, not in {settings}.")
-    parameter, scanned = ("density", density) if density else ("n_signal", n_signal or _N_SIGNAL)
+    parameter, scanned = ("density", density) if density else ("n_signal", n_signal)
+    shared = {"sources": source or None, "n_sources": n_sources, "brightness": brightness or None}
+    shared |= {parameter: scanned[0] if scanned else 0}
     cases = {}
     for index in range(n_cases):
         case = {name: values[index % len(values)] for name, values in given.items() if values}
         words = (f"{value} events" if name == "n_events" else value for name, value in case.items())
-        cases[", ".join(words)] = scenario_from(
-            settings, case | {parameter: scanned[0]}, min_energy
-        )
+        cases[", ".join(words)] = scenario_from(settings, case | shared, min_energy)
+    is_tracked = any(isinstance(case, sky.TrackedSources) for case in cases.values())
+    scanned = scanned or (_N_TRACKED if is_tracked else _N_SIGNAL)
     inputs = [*observatory, *model, settings]
     with new_directory(out, overwrite=overwrite, inputs=inputs, writes=FILES) as directory:
         result = sky.sensitivity(

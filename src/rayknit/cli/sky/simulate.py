@@ -9,7 +9,10 @@ from rayknit.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_OF_THE_SOURCE = "composition coherent turbulent angular_resolution_deg energy_resolution"
+_OF_THE_SOURCE = (
+    "composition coherent turbulent angular_resolution_deg energy_resolution sources n_sources "
+    "brightness field field_strength smearing_deg"
+)
 
 
 def simulate(
@@ -20,6 +23,9 @@ def simulate(
     min_energy: float | None = None,
     n_signal: int | None = None,
     composition: options.Nuclei = None,
+    source: options.SourcePlaces = (),
+    n_sources: int | None = None,
+    brightness: options.Brightness = (),
     coherent: float | None = None,
     turbulent: float | None = None,
     density: float | None = None,
@@ -28,7 +34,10 @@ def simulate(
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Simulate an event list with one source, or with a population of sources.
+    """Simulate an event list with a few sources, or with a population of them.
+
+    With --field, --source or --n-sources the events are tracked through a Galactic field. Without
+    these, one source gives the straight track of Bister et al.
 
     Parameters
     ----------
@@ -39,15 +48,18 @@ def simulate(
     min_energy
         The threshold in EeV; 40 by default.
     n_signal
-        Events from the source; 18 by default, and 0 for an isotropic sky.
+        Events from each source; 18 by default, or 60 in a tracked field. 0 gives an isotropic sky.
+    n_sources
+        The number of sources. Those that --source does not name lie at random.
     coherent
-        The deflection D in rad EV; by default JF12's in a random direction.
+        A straight track's deflection D in rad EV; by default JF12's in a random direction.
     turbulent
-        The scatter T in rad EV; by default JF12's in that direction.
+        Its scatter T in rad EV; by default JF12's in that direction.
     density
         Simulate a population with this many sources per cubic Mpc.
     field
-        The population's Galactic field: jf12, uf23-base, ..., or paper.
+        The Galactic field: jf12, uf23-base, ...; all, for one of them that the seed picks; or
+        paper, for a population.
     """
     from rayknit.output import new_file
     from rayknit.sky.simulate.event_table import event_table
@@ -57,6 +69,9 @@ def simulate(
         "n_events": n_events,
         "n_signal": n_signal,
         "composition": composition,
+        "sources": source or None,
+        "n_sources": n_sources,
+        "brightness": brightness or None,
         "coherent": coherent,
         "turbulent": turbulent,
         "density": density,

@@ -6,12 +6,11 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from rayknit.core import sphere
 from rayknit.core.counting import li_ma
 from rayknit.errors import InputError
 from rayknit.sky.physics.caps import N_DECLINATIONS, cap_shares
 from rayknit.sky.physics.exposure import Exposure
-from rayknit.sky.skies import coordinates_deg
+from rayknit.sky.skies import coordinates_deg, vectors_at
 
 # The circles' centres, in degrees. They are those of a plain FITS image of the whole sky.
 RA_DEG, DEC_DEG = np.arange(360) + 0.5, np.arange(180) - 89.5
@@ -99,7 +98,7 @@ class ExcessMap:
     @cached_property
     def centres(self) -> np.ndarray:
         """ICRS unit vectors, ``(180, 360, 3)``."""
-        return sphere.unit_vectors(*torch.tensor(np.radians(np.meshgrid(RA_DEG, DEC_DEG)))).numpy()
+        return vectors_at(*np.meshgrid(RA_DEG, DEC_DEG))
 
     @property
     def peak(self) -> tuple[int, int]:

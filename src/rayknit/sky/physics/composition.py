@@ -1,19 +1,22 @@
 """The charges of events, and how well they are estimated."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 from pydantic_core import ArgsKwargs
 from torch import Tensor
 
 from rayknit.core.settings import NonNegative, validated
 from rayknit.errors import InputError
+from rayknit.sky.physics.elements import parse_nuclei
 
 CHARGE_OF = {"h": 1, "he": 2, "c": 6, "n": 7, "o": 8, "si": 14, "fe": 26}
 # Keeps the inverse of the normal distribution finite in single precision.
 SMALLEST_QUANTILE = 1e-7
+CHARGE_RESOLUTION = 0.5
+"""The width in ln Z that charge estimates are taken to have, unless the user gives theirs."""
 
 
 @validated
@@ -53,7 +56,6 @@ class Composition:
         return {charge: shares[name] / total for name, charge in CHARGE_OF.items() if shares[name]}
 
 
-Nuclei = Literal["proton", "helium", "nitrogen", "mixed", "light"] | Composition
 NAMED = {
     "proton": Composition(h=1),
     "helium": Composition(he=1),
@@ -64,9 +66,24 @@ NAMED = {
 }
 
 
+def shares_of(nuclei: str | Composition) -> dict[int, float]:
+    """Return the shares by charge of a composition, one in `NAMED`, or one for `parse_nuclei`."""
+    known = NAMED.get(nuclei, nuclei) if isinstance(nuclei, str) else nuclei
+    return parse_nuclei(known) if isinstance(known, str) else known.by_charge
+
+
+def _understood(nuclei: Any) -> Any:
+    if isinstance(nuclei, str | int):
+        shares_of(nuclei := str(nuclei))
+    return nuclei
+
+
+Nuclei = Annotated[str, BeforeValidator(_understood)] | Composition
+
+
 def charge_at(nuclei: Nuclei, quantile: Tensor) -> Tensor:
     """Return the charge at each quantile of a composition."""
-    shares = (NAMED[nuclei] if isinstance(nuclei, str) else nuclei).by_charge
+    shares = shares_of(nuclei)
     steps = quantile.new_tensor(np.cumsum([*shares.values()])[:-1])
     return quantile.new_tensor([*shares])[torch.bucketize(quantile.contiguous(), steps, right=True)]
 

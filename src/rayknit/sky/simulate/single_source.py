@@ -42,8 +42,8 @@ class SingleSource:
     Attributes
     ----------
     composition
-        The source's events: a `Composition`, or ``"proton"``, ``"helium"``, ``"nitrogen"``,
-        ``"mixed"`` or ``"light"``.
+        The source's events: a `Composition`, ``"mixed"``, ``"light"``, an element up to iron by
+        name, symbol or charge, or shares as in ``"N:0.7,Si:0.3"``.
     observatory
         As for `get_exposure`. The middle of the pattern is drawn from the exposure, and its
         events are accepted in proportion to the exposure.

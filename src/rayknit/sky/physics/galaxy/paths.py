@@ -27,6 +27,7 @@ NSIDE = 16
 # The nodes are uniform in ln(1 + knee / R), from R = infinity down to 1 EV. From one to the next
 # a typical ray moves by about 5°.
 N_NODES, _KNEE_EV, _NODE_STEP = 41, 10.0, 0.06
+LOWEST_RIGIDITY_EV = 1.0
 _TOLERANCE = 1e-5  # Radians a step.
 # A byte holds a component of a unit vector to 0.13° rms, or T to 1%.
 _PER_UNIT, _PER_LOG_T = 127, 32

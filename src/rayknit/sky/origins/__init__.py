@@ -1,0 +1,1 @@
+"""Where single events came from."""
