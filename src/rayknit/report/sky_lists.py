@@ -8,14 +8,21 @@ import torch
 from matplotlib.figure import Figure
 
 from rayknit.report.page import Page
-from rayknit.sky.inference.common_band import CommonBand
+from rayknit.sky.inference.common_band import DISAGREEMENT, CommonBand, common_bands
 from rayknit.sky.inputs import Dataset
 from rayknit.sky.physics.exposure import Exposure
 
 
+def _trusts_weights(data: Dataset) -> bool:
+    """Say whether there are weights, and whether the lists' thresholds and fluxes bear them out."""
+    if data.observatories[0].weight is None or len(set(data.thresholds_eev)) > 1:
+        return False
+    return all(band.p_values.get("flux", 1) >= DISAGREEMENT for band in common_bands(data))
+
+
 def mapped_exposure(data: Dataset) -> Exposure:
-    """Return the exposure for maps: that of the weights, if the lists start at one energy."""
-    return data.exposure if len(set(data.thresholds_eev)) == 1 else data.null_exposure
+    """Return the exposure for maps. Weights that the lists contradict would fake an excess."""
+    return data.exposure if _trusts_weights(data) else data.null_exposure
 
 
 def lists_record(data: Dataset, bands: Sequence[CommonBand]) -> dict[str, Any]:
@@ -32,9 +39,11 @@ def add_lists(page: Page, data: Dataset, bands: Sequence[CommonBand]) -> None:
     if len(data.lists) == 1:
         return
     page.heading("The observatories")
+    added_by = "their weights" if _trusts_weights(data) else "their numbers of events"
     page.text(
         "Null skies keep each event's observatory and energy, and draw its direction from that "
-        "observatory's exposure. So each list keeps its own size and spectrum."
+        "observatory's exposure. So each list keeps its own size and spectrum. The maps add "
+        f"the exposures by {added_by}."
     )
     rows = []
     for place, (events, site) in enumerate(zip(data.lists, data.observatories, strict=True), 1):

@@ -56,7 +56,7 @@ def null_tail(null: NullDistribution, observed: float) -> Figure:
 def local_scan(table: ScanTable) -> Figure | None:
     """Plot the local significance over what a test scans, if that is more than one point."""
     thresholds, radii = table.thresholds_eev, table.radii_deg or ()
-    sigma, label = -ndtri(table.local_p_value.clip(max=0.999)), "Local significance (σ)"
+    sigma, label = -ndtri(table.local_p_value.clip(max=0.5)), "Local significance (σ)"
     if len(thresholds) > 1 and len(radii) > 1:
         return scan_figure(thresholds, radii, sigma, label)
     if sigma.size == 1:
@@ -64,8 +64,8 @@ def local_scan(table: ScanTable) -> Figure | None:
     steps, name = (radii, "Radius (°)") if len(radii) > 1 else (thresholds, "Threshold (EeV)")
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     axes = figure.add_subplot(xlabel=name, ylabel=label)
-    axes.axhline(0, color="#d8dde5", linewidth=0.8)
-    axes.plot(steps, sigma.ravel(), "o-", color=_NULL_COLOUR, ms=4)
+    axes.plot(steps, sigma.ravel(), "o-", color=_NULL_COLOUR, ms=4, clip_on=False)
+    axes.set_ylim(bottom=0)
     return figure
 
 

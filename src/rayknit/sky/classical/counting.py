@@ -250,19 +250,21 @@ def scan_stack(
     centres: np.ndarray,
     table: np.ndarray,
 ) -> np.ndarray:
-    """Count the events within each radius of the nearest of `centres` ``(3, n)``."""
+    """Count the events within each radius of the nearest of `centres` ``(3, n)``, in any order."""
     n_skies, _, n_events = skies.shape
     rows = np.full((n_skies, N_FIELDS), -1.0)
     edges, first = _rings(radii)
-    chords2, found = np.empty(n_events, np.float32), np.empty(n_events + 1, np.uint32)
     counts = np.empty((n_above.shape[1] + 2, len(radii)), np.int32)
     nearest = np.empty(n_events, np.float32)
     for index in range(n_skies):
         sky, reached, row, bar = skies[index], levels[index], rows[index], -1.0
         nearest[:], counts[:] = 5, 0
+        x, y, z = sky[0], sky[1], sky[2]
         for i in range(centres.shape[1]):
-            for j in _neighbours(sky, 0, centres[:, i], edges[-1], chords2, found):
-                nearest[j] = min(nearest[j], chords2[j])
+            centre_x, centre_y, centre_z = centres[0, i], centres[1, i], centres[2, i]
+            for j in range(n_events):
+                chord2 = (x[j] - centre_x) ** 2 + (y[j] - centre_y) ** 2 + (z[j] - centre_z) ** 2
+                nearest[j] = chord2 if chord2 < nearest[j] else nearest[j]
         for j in range(n_events):
             if nearest[j] <= edges[-1]:
                 counts[reached[j], _ring(nearest[j], edges, first)] += 1

@@ -86,7 +86,8 @@ class ScanTable:
     radii_deg
         None for a test that has none.
     local_p_value
-        ``(n_thresholds, n_radii)`` or ``(n_thresholds,)``; NaN where nothing was counted.
+        ``(n_thresholds, n_radii)`` or ``(n_thresholds,)``; NaN where nothing was counted. Those
+        of deficits are Gaussian approximations.
     """
 
     thresholds_eev: tuple[float, ...]
@@ -102,14 +103,16 @@ class ScanTable:
         return cls(thresholds, radii_deg, np.exp(-surprise).clip(sys.float_info.min, 1))
 
 
-def _sorted(skies: Skies) -> tuple[np.ndarray, np.ndarray]:
-    """Return directions ``(n_skies, 3, n_events)`` and energies, in the order of declination."""
+def _arranged(skies: Skies, sort: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return directions ``(n_skies, 3, n_events)`` and energies; with `sort`, by declination."""
     directions, energy_eev = skies.directions.cpu().float(), skies.energy_eev.cpu().float()
     if directions.ndim != 3 or directions.shape[1] < 2 or not len(directions):
         shape = tuple(directions.shape)
         raise InputError(f"A scan needs skies of two events or more, not the shape {shape}.")
     if not (directions.abs().max() < 1.001 and energy_eev.min() > 0):
         raise InputError("A scan needs unit vectors, and energies above 0.")
+    if not sort:
+        return directions.mT.contiguous().numpy(), energy_eev.contiguous().numpy()
     order = torch.from_numpy(np.argsort(directions[..., 2].numpy(), axis=1))
     by_axis = directions.transpose(1, 2).gather(2, order[:, None].expand(-1, 3, -1))
     return by_axis.contiguous().numpy(), energy_eev.gather(1, order).numpy()
@@ -119,6 +122,7 @@ class Scan(ABC):
     """A statistic that is the most significant local result of a scan."""
 
     name: ClassVar[str]
+    sorts: ClassVar[bool] = True  # Whether its kernel needs the events in the order of declination.
 
     @property
     def fingerprint(self) -> str:
@@ -139,7 +143,7 @@ class Scan(ABC):
         Counts are whole numbers, so many skies would tie, which rare-event sampling cannot
         take. Up to 0.001 is added, by the strength of the first harmonic in right ascension.
         """
-        directions, energy_eev = _sorted(skies)
+        directions, energy_eev = _arranged(skies, self.sorts)
         surprise = self._scan(directions, energy_eev, exposure)[:, counting.SURPRISE].clip(min=0)
         across = directions[:, :2]
         power = np.square(across.sum(axis=2)).sum(axis=1)
@@ -149,7 +153,7 @@ class Scan(ABC):
 
     def describe(self, skies: Skies, exposure: Exposure) -> list[ScanPoint]:
         """Return the most significant point of the scan, for each sky."""
-        directions, energy_eev = _sorted(skies)
+        directions, energy_eev = _arranged(skies, self.sorts)
         rows = self._scan(directions, energy_eev, exposure)
         if (rows[:, counting.SURPRISE] < 0).any():
             raise InputError(f"Too few events reach the thresholds of the {self.name} scan.")
@@ -188,7 +192,7 @@ class ThresholdScan(Scan):
 
     def scan_table(self, sky: Skies, exposure: Exposure) -> ScanTable:
         """Return the whole scan of one sky; of circles, that around the most significant centre."""
-        directions, energy_eev = _sorted(sky[:1])
+        directions, energy_eev = _arranged(sky[:1], self.sorts)
         thresholds = self._thresholds(energy_eev[0])
         table = np.full((len(thresholds), len(self.radii_deg)), np.nan)
         self._scan(directions, energy_eev, exposure, table)

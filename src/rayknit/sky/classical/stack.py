@@ -31,6 +31,7 @@ class Stack(scan.ThresholdScan):
     """
 
     name = "top-hat"
+    sorts = False
     targets: Catalogue = field(repr=False)
     radii_deg: scan.Angles = tuple(range(1, 31))
     shares: scan.Shares = (1,)
