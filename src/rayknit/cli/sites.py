@@ -53,7 +53,7 @@ class SiteOptions:
         given = {name: values for name, values in vars(self).items() if values}
         for name, values in given.items():
             if len(values) != len(events):
-                how = "once" if name == "observatory" else "with a value"
+                how = "anew" if name == "observatory" else "with a value"
                 raise InputError(
                     f"Give --{name.replace('_', '-')} {how} for each event list, in their order. "
                     f"It has {', '.join(map(str, values))} for {', '.join(map(str, events))}."

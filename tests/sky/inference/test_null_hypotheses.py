@@ -185,7 +185,7 @@ def test_the_command_takes_several_lists_and_every_option(rayknit, tmp_path):
     south.write(files[0]), north.write(files[1])
     start = "sky", "search", *files, "--out", tmp_path / "out", "--observatory", SITES[0]
     for more, words in [
-        ((), "Give --observatory once for each"),
+        ((), "Give --observatory anew for each"),
         (("--observatory", "ta", "--weight", 1), "Give --weight with a value for each"),
         (("--observatory", "ta", "--null", "scrambled", "--dipole", 0.1, 9, -3), "one of the two"),
         (("--observatory", "ta", "--radii", 5), "--radii needs --model"),

@@ -21,14 +21,14 @@ FILES = ("result.json", "events.ecsv", "null.safetensors", "skymap.png", "report
 def write_search(result: SearchResult, directory: PathLike, maps: Maps | None = None) -> None:
     """Write the files of a search, and its null distribution, into an existing directory."""
     directory = Path(directory)
-    events = _searched_events(result)
-    write_json(directory / "result.json", _record(result))
+    events = searched_events(result)
+    write_json(directory / "result.json", search_record(result))
     events.write(directory / "events.ecsv")
     result.headline.null.save(directory / "null.safetensors")
     search_page(result, events, directory, maps).write(directory / "report.html")
 
 
-def _searched_events(result: SearchResult) -> Table:
+def searched_events(result: SearchResult) -> Table:
     """Return the events that were searched, with their rows in the input and their membership."""
     events = result.events
     table = Table(meta={"format_version": FORMAT_VERSION, **result.provenance})
@@ -54,7 +54,8 @@ def _searched_events(result: SearchResult) -> Table:
     return table
 
 
-def _record(result: SearchResult) -> dict[str, Any]:
+def search_record(result: SearchResult) -> dict[str, Any]:
+    """Return the content of ``result.json``."""
     objects = result.catalogue_objects
     return {
         "format_version": FORMAT_VERSION,

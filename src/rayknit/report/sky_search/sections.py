@@ -38,22 +38,23 @@ def search_page(result: SearchResult, events: Table, directory: Path, maps: Maps
         f"{result.n_events:,} events at or above {result.min_energy_eev:g} EeV, "
         f"exposure '{result.exposure.name}'",
     )
-    lists = _list_maps(result, maps)
+    lists = list_maps(result, maps)
     _add_result(page, result)
     _add_map(page, result, lists, directory / "skymap.png")
-    _add_significance(page, result)
+    add_significance(page, result)
     _add_scan(page, result)
     _add_source(page, result)
     _add_members(page, result, events)
     _add_further_trials(page, result)
     lists.add_circles(page, directory)
     add_lists(page, result.data, result.common_bands)
-    _add_input(page, result)
+    add_input(page, result)
     page.provenance(result.provenance)
     return page
 
 
-def _sigma(p: PValue) -> str:
+def in_sigmas(p: PValue) -> str:
+    """Return a significance as a page shows it."""
     return f"{p.in_sigmas(2)}σ".replace("-", "−")
 
 
@@ -75,11 +76,17 @@ def _add_result(page: Page, result: SearchResult) -> None:
     page.key_figures(
         {
             "p-value": str(p),
-            "Significance, one-sided": _sigma(p),
+            "Significance, one-sided": in_sigmas(p),
             "Events": f"{result.n_events:,}",
             "Headline test": result.headline.name,
         }
     )
+    add_verdict(page, result)
+
+
+def add_verdict(page: Page, result: SearchResult) -> None:
+    """Say what the p-value means and what it allows for, and add the notes."""
+    p = result.headline.p
     if p.significance >= SIGNIFICANT_SIGMA:
         verdict = (
             f"The list departs from {result.null_kind} skies: "
@@ -110,7 +117,7 @@ def _add_result(page: Page, result: SearchResult) -> None:
         page.note(note)
 
 
-def _list_maps(result: SearchResult, maps: Maps | None) -> ListMaps:
+def list_maps(result: SearchResult, maps: Maps | None) -> ListMaps:
     """Map the events that the result is about: after a scan, those above the best threshold."""
     events, threshold = result.events, result.best_threshold_eev
     shown, whole = events.energy_eev >= threshold, events.directions[result.members]
@@ -143,7 +150,8 @@ def _add_map(page: Page, result: SearchResult, lists: ListMaps, path: Path) -> N
     page.figure(chart.finish(), caption, save_as=path)
 
 
-def _add_significance(page: Page, result: SearchResult) -> None:
+def add_significance(page: Page, result: SearchResult) -> None:
+    """Add the section on how the p-value was found."""
     trial, kept = result.headline, _NULL_SKIES[result.null_kind].format(result.dipole)
     page.heading("How the p-value was found")
     page.text(
@@ -262,7 +270,12 @@ def _add_further_trials(page: Page, result: SearchResult) -> None:
     rows = []
     for trial in result.further_trials:
         local = getattr(trial.scan_point, "local_p_value", None)
-        cells = trial.name, str(trial.p), _sigma(trial.p), "" if local is None else f"{local:.1e}"
+        cells = (
+            trial.name,
+            str(trial.p),
+            in_sigmas(trial.p),
+            "" if local is None else f"{local:.1e}",
+        )
         rows.append([*(cell.translate(_NO_BREAKS) for cell in cells), trial.scan_point or ""])
     page.table(
         ["Test", "p-value", "Significance", "Local\N{NO-BREAK SPACE}p", "Most significant point"],
@@ -271,7 +284,8 @@ def _add_further_trials(page: Page, result: SearchResult) -> None:
     )
 
 
-def _add_input(page: Page, result: SearchResult) -> None:
+def add_input(page: Page, result: SearchResult) -> None:
+    """Add the section that compares the list with its exposure."""
     events = result.events
     page.heading("The list against its exposure")
     page.figure(
