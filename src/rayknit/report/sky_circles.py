@@ -139,7 +139,7 @@ def scan_figure(
     axes = figure.add_subplot(xlabel="Threshold (EeV)", ylabel="Radius (°)")
     mesh = axes.pcolormesh(thresholds_eev, radii_deg, values.T, cmap="RdBu_r", norm=CenteredNorm())
     figure.colorbar(mesh, label=label)
-    row, column = np.unravel_index(np.nanargmax(values), values.shape)
+    row, column = divmod(int(np.nanargmax(values)), values.shape[1])
     threshold, radius = thresholds_eev[row], radii_deg[column]
     words = f"highest: {values[row, column]:.1f} at {threshold:.3g} EeV and {radius:g}°"
     axes.plot(threshold, radius, "o", mfc="white", mec="black", label=words, clip_on=False)

@@ -99,7 +99,7 @@ class SkyMap:
         """Outline where a function has a value, with a line's ``color``, ``ls`` and ``lw``."""
         values = function(self.view.raster[1])
         if (values < level).any() and (values > level).any():
-            line = {"color": "black", "ls": "-", "lw": 1} | style
+            line: dict[str, Any] = {"color": "black", "ls": "-", "lw": 1} | style
             looks = {"colors": line["color"], "linestyles": line["ls"], "linewidths": line["lw"]}
             self.axes.contour(self._image(values), [level], origin="lower", extent=_EXTENT, **looks)
             self.axes.plot([], [], label=label, **line)

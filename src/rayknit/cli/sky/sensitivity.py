@@ -86,8 +86,8 @@ def sensitivity(
     if not (density or n_signal) and {"density", "n_signal"} & changes_from(settings, {}).keys():
         raise InputError(f"Give the values to scan as --n-signal or --density, not in {settings}.")
     parameter, scanned = ("density", density) if density else ("n_signal", n_signal)
-    shared = {"sources": source or None, "n_sources": n_sources, "brightness": brightness or None}
-    shared |= {parameter: scanned[0] if scanned else 0}
+    shared: dict[str, Any] = {"sources": source or None, "n_sources": n_sources}
+    shared |= {"brightness": brightness or None, parameter: scanned[0] if scanned else 0}
     cases = {}
     for index in range(n_cases):
         case = {name: values[index % len(values)] for name, values in given.items() if values}

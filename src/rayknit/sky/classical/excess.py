@@ -74,7 +74,8 @@ class ExcessMap:
     @cached_property
     def counts(self) -> np.ndarray:
         """The events in each circle."""
-        return _count(*coordinates_deg(self.directions)[:2], self.radius_deg)
+        ra_deg, dec_deg = coordinates_deg(self.directions)[:2]
+        return _count(ra_deg, dec_deg, self.radius_deg)
 
     @cached_property
     def expected(self) -> np.ndarray:

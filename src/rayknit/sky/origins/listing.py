@@ -1,5 +1,6 @@
 """The origins of the events of a list."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -25,6 +26,8 @@ from rayknit.sky.physics.galaxy.fields import FIELDS, field_name
 from rayknit.sky.physics.galaxy.paths import LOWEST_RIGIDITY_EV
 from rayknit.sky.physics.galaxy.tracker import backtrack
 from rayknit.sky.region import CONFIDENCES, CatalogueObject, place
+
+log = logging.getLogger(__name__)
 
 _UNITS = {"deg": "deg", "deg2": "deg2", "mpc": "Mpc", "eev": "EeV"}
 _MOST_OBJECTS = 100  # for each event
@@ -145,7 +148,7 @@ def origin(
     if isinstance(events, tuple) and len(events) == 3:
         values = (value[None] if hasattr(value, "unit") else [value] for value in events)  # type: ignore[index]
         events = dict(zip(("ra", "dec", "energy"), values, strict=True))
-    listed = read_events(events, columns)  # type: ignore[arg-type]
+    listed = read_events(events, columns)
     listed = listed[listed.energy_eev >= (min_energy or 0)]
     if not len(listed):
         raise InputError(f"{listed.name} has no event at or above {min_energy:g} EeV.")
@@ -153,6 +156,7 @@ def origin(
     if site is not None and site.angular_resolution_deg is site.energy_resolution is None:
         raise InputError(f"Only an observatory's resolutions count here, and {site.name} has none.")
     known, notes = particles(listed, assumed, site)
+    log.info(" ".join(notes))
     rigidity_ev = np.array([one.energy_eev / one.charge for one in known])
     listed.source.refuse_rows(
         rigidity_ev < LOWEST_RIGIDITY_EV,

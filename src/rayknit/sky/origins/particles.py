@@ -3,9 +3,11 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import astropy.units as u
 import numpy as np
+import torch
 from scipy.special import log_ndtr, softmax
 
 from rayknit.errors import InputError
@@ -79,7 +81,7 @@ def particles(
     """
     notes, energy_eev = [], events.energy_eev
 
-    def chosen(what: str, *offers: tuple[str, float | np.ndarray | None]) -> np.ndarray:
+    def chosen(what: str, *offers: tuple[str, Any]) -> np.ndarray:
         origin, value = next(offer for offer in offers if offer[1] is not None)
         notes.append(f"The {what} is {origin}.")
         return np.broadcast_to(value, len(events))
@@ -140,7 +142,8 @@ def _shares(
     nuclei, prior = settings.composition, np.ones((len(events), IRON))
     if nuclei is not None:
         prior[:] = 0
-        given = heavy_shares(events.energy_eev) if nuclei == "heavy" else shares_of(nuclei)
+        energy_eev = torch.tensor(events.energy_eev)
+        given = heavy_shares(energy_eev) if nuclei == "heavy" else shares_of(nuclei)
         for charge, share in given.items():
             prior[:, charge - 1] = share
         notes.append(f"The composition is '{nuclei}'.")
