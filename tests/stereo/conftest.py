@@ -11,7 +11,7 @@ from rayknit.stereo.events.prediction import Prediction
 from rayknit.stereo.events.subarray import Subarray
 from rayknit.stereo.io.dl2 import dl2_output, dl2_tables
 from rayknit.stereo.io.origin import Origin
-from rayknit.stereo.io.reader import EventFile
+from rayknit.stereo.io.reader import SHOWERS, EventFile
 
 
 @pytest.fixture(scope="session")
@@ -78,6 +78,28 @@ def edit_file(tmp_path):
         return target
 
     return edit
+
+
+@pytest.fixture(scope="session")
+def at_zenith():
+    """Changes for `edit_file`: the same images, seen elsewhere, and said to have another energy."""
+
+    def changes(zenith_deg, brighter=1.0):
+        def point(rows):
+            rows["telescope_pointing_altitude"] = np.radians(90 - zenith_deg)
+
+        def turn(rows):
+            old, new = (
+                frames.frame_at(np.full(len(rows), alt), np.zeros(len(rows)))
+                for alt in (70, 90 - zenith_deg)
+            )
+            local = frames.into(old, frames.frame_at(rows["true_alt"], rows["true_az"])[:, 2])
+            rows["true_alt"], rows["true_az"] = frames.alt_az(frames.out_of(new, local))
+            rows["true_energy"] *= brighter
+
+        return {"configuration/telescope/pointing": point, SHOWERS: turn}
+
+    return changes
 
 
 @pytest.fixture(scope="session")

@@ -227,8 +227,7 @@ def test_parallel_axes_give_finite_results_and_gradients(model, gamma_events, ex
     assert found.is_valid.all() and (abs(found.alt_deg - 70) < 12).all()
     usual = model.predict(events).ang_distance_uncert_deg
     assert np.median(found.ang_distance_uncert_deg) > np.median(usual)
-    network = model.settings.new_network()
-    network.load_state_dict(model.network.state_dict())
+    network = model.settings.new_network(model.network)
     network.loss(encode(parallel, network.inputs, model.training_range).graphs).backward()
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 

@@ -20,6 +20,7 @@ from rayknit.stereo.events.encoding import Inputs, encode
 from rayknit.stereo.events.selection import good_images
 from rayknit.stereo.networks import base
 from rayknit.stereo.networks.base import Network, class_loss
+from rayknit.stereo.networks.geometric import all_sky
 from rayknit.stereo.networks.operations import Dense, least_squares
 from rayknit.stereo.training.shards import Batches, Shard
 
@@ -81,8 +82,9 @@ def test_a_stored_model_outlives_new_features_and_a_new_default(
     kind = type(model.network)
     latest = kind.latest_inputs
     more = {**latest.features, "core_psi": itemgetter("core_psi")}
-    extended = Inputs(latest.images, (*latest.columns, "core_psi"), more)
-    monkeypatch.setattr(kind, "latest_inputs", extended)
+    extended = {"columns": (*latest.columns, "core_psi"), "features": more}
+    for each in kind, networks.network_of("default"):
+        monkeypatch.setattr(each, "latest_inputs", replace(latest, **extended))
     assert len(stereo.Settings().new_network().feature_mean) == len(latest.features) + 1
     register(type("Successor", (MeanOfImages,), {"preset": "default"}))
     assert stereo.Settings().new_network().name == "mean-of-images"
@@ -168,7 +170,7 @@ def test_settings_start_from_their_preset():
         stored = read_tensors(Path(__file__).parents[1] / f"formats/stereo-{name}-1.safetensors")
         stored = stored[1]["architecture"]
         given = {k: stored[k] for k in ("width", "layers", "epochs", "batch_size", "learning_rate")}
-        assert vars(stereo.Settings(preset=name, **given)) == stored
+        assert vars(stereo.Settings(preset=name, **given)).items() >= stored.items()
         assert stereo.Settings(name) == stereo.settings_for(name)
     assert stereo.Settings("paper", 32).layers == 5
 
@@ -245,3 +247,28 @@ def test_an_events_companions_do_not_change_a_bit(model, graphs):
     alone = [model.network.estimate(graphs.take(row)) for row in torch.arange(60).split(1)]
     for name, values in together.items():
         assert torch.equal(torch.cat([event[name] for event in alone]), values)
+
+
+def test_the_all_sky_network_need_not_learn_the_air_mass(model, gamma_events):
+    """A shower that is scaled as the air mass scales it gives the scaled answer, untrained."""
+    torch.manual_seed(0)
+    network = stereo.Settings(width=16, layers=2).new_network().eval()
+    high = encode(gamma_events.select(slice(60)), network.inputs, model.training_range).graphs
+    network.adapt(high.nodes.features.mean(0), high.nodes.features.std(0))
+    mass, nodes = 1.8, high.nodes
+    angle, length = mass**all_sky._ANGLE, mass**all_sky._LENGTH
+    powers = torch.tensor([all_sky._FEATURE_POWERS.get(n, 0) for n in network.inputs.features])
+    nodes = nodes._replace(
+        features=nodes.features + powers * np.log(mass),
+        centroid=nodes.centroid * angle,
+        foot=nodes.foot * length,
+        field=nodes.field / mass,
+    )
+    low = replace(high, nodes=nodes, exact_log_air_mass=high.exact_log_air_mass + np.log(mass))
+    expected = network.estimate(high)
+    expected["log_energy"] += all_sky._ENERGY * np.log(mass)
+    factors = {"source": angle, "image_source": angle, "source_covariance": angle**2}
+    factors |= {"core": length, "core_covariance": length**2, "inverse_depth": angle / length}
+    for name, values in network.estimate(low).items():
+        scaled = expected[name] * factors.get(name, 1)
+        torch.testing.assert_close(values, scaled, rtol=2e-3, atol=1e-3, msg=name)

@@ -32,3 +32,9 @@ def test_the_peaks_of_memory_are_measured(run, gamma_file):
     files = gamma_file, "--gammas", GAMMAS, "--protons", PROTONS
     printed = run("stereo_memory", *files, "--apply-copies=2", "--train-copies=1")
     assert re.fullmatch(r"apply, .* GB\ntraining on .* GB\n", printed)
+
+
+def test_other_nights_are_measured(run, gamma_file):
+    printed = run("stereo_whole_sky", "--nights", gamma_file, f"{gamma_file}:0.5")
+    nominal, dim = (line.split(" | ") for line in printed.splitlines()[-2:])
+    assert nominal[1] == dim[1] == "100.0 ± 0.0" and 90 < float(dim[2].split()[0]) < 110

@@ -20,25 +20,6 @@ POINTING = "configuration/telescope/pointing"
 TINY = stereo.settings_for(width=32, layers=2, epochs=2, batch_size=128)
 
 
-def at_zenith(zenith_deg, brighter=1.0):
-    """Made-up events: the same images, seen elsewhere, and said to have another energy."""
-    from rayknit.stereo.events import frames
-
-    def point(rows):
-        rows["telescope_pointing_altitude"] = np.radians(90 - zenith_deg)
-
-    def turn(rows):
-        old, new = (
-            frames.frame_at(np.full(len(rows), alt), np.zeros(len(rows)))
-            for alt in (70, 90 - zenith_deg)
-        )
-        local = frames.into(old, frames.frame_at(rows["true_alt"], rows["true_az"])[:, 2])
-        rows["true_alt"], rows["true_az"] = frames.alt_az(frames.out_of(new, local))
-        rows["true_energy"] *= brighter
-
-    return {POINTING: point, SHOWERS: turn}
-
-
 def test_the_command_trains_a_model_that_learns(rayknit, tmp_path, gamma_events):
     (settings := tmp_path / "settings.toml").write_text(
         "layers = 2\nbatch_size = 32\nlearning_rate = 0.01\n"
@@ -144,7 +125,7 @@ def test_an_epoch_sees_each_event_once_and_no_validation_shower(monkeypatch):
     assert not torch.isin(data.validation.labels.log_energy, energies).any()
 
 
-def test_the_classes_weigh_the_same_at_each_zenith_angle(edit_file):
+def test_the_classes_weigh_the_same_at_each_zenith_angle(edit_file, at_zenith):
     def few(rows):
         return rows[rows["event_id"] < 15_000]
 
@@ -156,14 +137,14 @@ def test_the_classes_weigh_the_same_at_each_zenith_angle(edit_file):
     with dataset.training_set([GAMMAS, gammas], [PROTONS, protons], TINY) as data:
         graphs = data.batches(10_000).at(0)
     masses = graphs.log_air_mass.unique()
-    assert len(masses) == 2
+    assert len(masses) == 2 and len(graphs.exact_log_air_mass.unique()) == 3
     for mass in masses:
         labels = graphs.take((graphs.log_air_mass == mass).nonzero()[:, 0]).labels
         share = labels.class_weight @ labels.is_gamma / labels.class_weight.sum()
         assert share == pytest.approx(0.5, abs=0.05)
 
 
-def test_several_zenith_angles_give_one_smooth_model(edit_file, tmp_path, gamma_events):
+def test_several_zenith_angles_give_one_smooth_model(edit_file, at_zenith, tmp_path, gamma_events):
     steep = [edit_file(path, at_zenith(50, 4), path.name) for path in (GAMMAS, PROTONS)]
     settings = replace(TINY, batch_size=48, epochs=4, learning_rate=0.01)
     model = stereo.train(
@@ -180,6 +161,11 @@ def test_several_zenith_angles_give_one_smooth_model(edit_file, tmp_path, gamma_
     assert rises.min() > 0 and rises.max() < 0.25
 
 
+def test_a_zenith_angle_needs_both_particles(edit_file, at_zenith):
+    with pytest.raises(InputError, match="At a zenith angle of 40° there are only gamma rays"):
+        dataset.training_set([edit_file(GAMMAS, at_zenith(40))], [PROTONS], TINY).__enter__()
+
+
 def point_source(rows):
     rows["true_alt"], rows["true_az"] = 70.4, 0
 
@@ -194,7 +180,6 @@ def point_source(rows):
         ({SHOWERS: None}, "no simulation truth"),
         ({SHOWERS: lambda rows: rows["true_energy"][3:4].fill(np.nan)}, "lacks the true energy"),
         ({SHOWERS: point_source}, "come from one point"),
-        (at_zenith(40), "At a zenith angle of 40° there are only gamma rays"),
         (
             dict.fromkeys([TRIGGER, IMAGES, SHOWERS], lambda r: r[r["event_id"] < 900]),
             "Too few events",

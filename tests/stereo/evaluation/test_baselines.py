@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -6,18 +7,23 @@ import pytest
 
 from rayknit import stereo
 from rayknit.errors import InputError
+from rayknit.report.stereo_evaluation.evaluation_page import write_evaluation_report
 from rayknit.stereo.evaluation.baselines.disp import resolve
 from rayknit.stereo.evaluation.baselines.forest import Forest
 from rayknit.stereo.evaluation.baselines.hillas_images import usable_images
 from rayknit.stereo.evaluation.samples.stored import read_geometry
 from rayknit.stereo.events import PARAMETERS
-from rayknit.stereo.events.domain import types_in
+from rayknit.stereo.events.domain import TrainingRange, types_in
 from rayknit.stereo.io.reader import EventFile
 
 QUICK = stereo.BaselineSettings(
     n_trees=9, n_folds=3, leaf_sizes=(3, 300), feature_shares=(0.3,), n_boosted_trees=10
 )
 TRAINING = [[path] for path in stereo.demo_files("train")]
+
+
+def range_of(events):
+    return TrainingRange(types_in([events.array]), events.site)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +95,7 @@ def test_the_stereo_features_are_ctapipes(gamma_file, events_and_geometry):
     from ctapipe.io import TableLoader
 
     events, geometry = events_and_geometry
-    usable, images = usable_images(events, geometry, types_in([events.array]))
+    usable, images = usable_images(events, geometry, range_of(events))
     with TableLoader(gamma_file) as loader:
         rows = loader.read_telescope_events(true_parameters=False)
     used = rows["HillasReconstructor_telescopes"][
@@ -106,7 +112,7 @@ def test_the_stereo_features_are_ctapipes(gamma_file, events_and_geometry):
 
 def test_pairs_resolve_the_sign_of_exact_distances(events_and_geometry):
     events, geometry = events_and_geometry
-    _, images = usable_images(events, geometry, types_in([events.array]))
+    _, images = usable_images(events, geometry, range_of(events))
     generator = np.random.default_rng(0)
     source = generator.normal(size=(len(images.counts), 2))
     along = generator.uniform(0.3, 2, len(images.event)) * generator.choice(
@@ -171,3 +177,35 @@ def test_training_protons_of_other_conditions_are_refused(edit_file, changes, me
 def test_h_max_is_above_sea_level_in_old_files_too(shared):
     with EventFile(shared / "stereo/data/formats/gamma_prod5_ctapipe0.17.dl2.h5") as file:
         assert read_geometry(file)[:, 4] == pytest.approx([8290 + 2158], abs=15)
+
+
+def test_several_pointings_are_told_apart_but_do_not_tell_the_class(
+    edit_file, at_zenith, gamma_file, proton_file, tmp_path
+):
+    """At 50°, the same images have four times the energy, and most protons are missing."""
+
+    def steep(path):
+        return edit_file(path, at_zenith(50, 4), path.name)
+
+    few = dict.fromkeys(
+        ["dl1/event", "dl2", "simulation/event"], lambda rows: rows[rows["event_id"] < 40_000]
+    )
+    (gammas,), (protons,) = TRAINING
+    training = [gammas, steep(gammas)], [protons, edit_file(steep(protons), few)]
+    chosen = replace(QUICK, leaf_sizes=(10,), standard_only=True)
+    baselines = stereo.Baselines(*training, chosen)
+    settings = stereo.EvaluationSettings(energy_edges_tev=(0.01, 100), n_resamples=10)
+    test = [gamma_file, steep(gamma_file)], [proton_file, steep(proton_file)]
+    result = stereo.evaluate(*test, baselines=baselines, settings=settings)
+    assert [(at.zenith_deg, at.azimuth_deg) for at in result.pointings] == [(20, 0), (50, 0)]
+    assert sum(at.n_gammas + at.n_protons for at in result.pointings) == len(result.sample)
+    for at in result.pointings:
+        assert abs(at.comparison.overall()["standard"]["bias"][0]) < 0.25
+    score = result.sample.methods["standard"]["gh_score"][result.sample.truth["is_gamma"]]
+    assert abs(np.diff(np.reshape(score, (2, -1)).mean(1))) < 0.04
+
+    result.write(tmp_path)
+    write_evaluation_report(result, tmp_path)
+    stored = json.loads((tmp_path / "result.json").read_text())["pointings"][1]
+    assert stored["zenith_deg"] == 50 and stored["methods"]["standard"]["auc"]["value"] > 0.8
+    assert "By pointing" in (tmp_path / "report.html").read_text()

@@ -7,8 +7,8 @@ from cyclopts import Parameter
 Telescopes = Annotated[
     list[str] | None,
     Parameter(
-        help="The ids of the telescopes that take part, as in 1-4,19. Default: all, or those that "
-        "the model was trained for.",
+        help="The ids of the telescopes that take part, as in 1-4,19. Default: all; in apply, "
+        "those that train was given.",
         consume_multiple=True,
         negative=(),
     ),
@@ -16,8 +16,8 @@ Telescopes = Annotated[
 MinTelescopes = Annotated[
     int | None,
     Parameter(
-        help="The number of good images that an event needs. Default: two, or the number that the "
-        "model was trained for."
+        help="The number of good images that an event needs. Default: two; in apply, the number "
+        "that train was given."
     ),
 ]
 Efficiency = Annotated[

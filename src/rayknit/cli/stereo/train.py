@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rayknit.cli import options
+from rayknit.cli.stereo import subarray
 from rayknit.errors import InputError
 
 
@@ -12,6 +13,9 @@ def train(
     protons: options.Protons,
     out: options.OutFile,
     preset: options.StereoPreset = None,
+    start_from: str | None = None,
+    telescopes: subarray.Telescopes = None,
+    min_telescopes: subarray.MinTelescopes = None,
     width: int | None = None,
     epochs: int | None = None,
     settings: options.SettingsFile = None,
@@ -25,6 +29,8 @@ def train(
     ----------
     out
         The safetensors file to write.
+    start_from
+        A model's file, or geant4-north, to adapt to these files. A few thousand events will do.
     width
         The number of features of a node.
     epochs
@@ -32,9 +38,28 @@ def train(
     """
     from rayknit import stereo
 
-    chosen = stereo.settings_for(preset, settings, width=width, epochs=epochs, seed=seed)
+    earlier = None if start_from is None else stereo.load_model(start_from, "cpu")
+    chosen = stereo.settings_for(
+        preset,
+        settings,
+        start_from=earlier.settings if earlier else None,
+        telescopes=telescopes,
+        min_telescopes=min_telescopes,
+        width=width,
+        epochs=epochs,
+        seed=seed,
+    )
     refuse_to_replace(settings, out)
-    print(stereo.train(gammas, protons, out, settings=chosen, device=device, overwrite=overwrite))
+    model = stereo.train(
+        gammas,
+        protons,
+        out,
+        settings=chosen,
+        start_from=earlier,
+        device=device,
+        overwrite=overwrite,
+    )
+    print(model)
 
 
 def refuse_to_replace(settings: Path | None, out: str) -> None:

@@ -1,5 +1,6 @@
 """The report of an evaluation."""
 
+from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -24,6 +25,9 @@ def write_evaluation_report(evaluation: Evaluation, directory: Path) -> None:
     add_overall(page, evaluation)
     if mismatches := evaluation.provenance["mismatches"]:
         page.note(f"The events do not fit the model's training. {' '.join(mismatches)}")
+
+    if evaluation.pointings:
+        _add_pointings(page, evaluation)
 
     page.heading("Against energy")
     panels = [[(metric, "all", "All events") for metric in _SHAPES]]
@@ -82,19 +86,40 @@ def add_overall(page: Page, evaluation: Evaluation) -> None:
     shown = [key for key in HEADLINE if key in first and np.isfinite(first[key][0])]
     page.key_figures({METRICS[key].label: METRICS[key].text_of(first[key]) for key in shown})
     metrics = [key for key in METRICS if any(key in found for found in overall.values())]
-    cells = {
-        name: [unbroken(METRICS[k].text_of(found[k])) if k in found else "–" for k in metrics]
-        for name, found in overall.items()
-    }
     page.table(
         ["Method", *(METRICS[key].label for key in metrics)],
-        ([name, *row] for name, row in cells.items()),
+        ([name, *_cells(found, metrics)] for name, found in overall.items()),
         "Resolutions are the 68% points of the distance to the true direction and of "
         "|E / E_true − 1|, for gammas; the bias is the median of E / E_true − 1. Protons left: "
         f"after the cut that keeps {GAMMA_EFFICIENCY:.0%} of the gammas. Coverage: how often the "
         "stated 68% region holds the truth. A failed event counts as a method's worst. Errors "
         "come from resampling whole showers.",
     )
+
+
+def _add_pointings(page: Page, evaluation: Evaluation) -> None:
+    page.heading("By pointing")
+    overall = evaluation.overall()
+    metrics = [key for key in METRICS if any(key in found for found in overall.values())]
+    rows = [
+        [
+            unbroken(f"{at.zenith_deg:.0f}°, {round(at.azimuth_deg) % 360}°"),
+            name,
+            *_cells(f, metrics),
+        ]
+        for at in evaluation.pointings
+        for name, f in at.comparison.overall().items()
+    ]
+    page.table(
+        ["Zenith, azimuth", "Method", *(METRICS[key].label for key in metrics)],
+        rows,
+        "Each pointing's gammas are set against its own protons, with a cut of their own. All "
+        "other figures on this page are of all pointings together.",
+    )
+
+
+def _cells(found: Mapping[str, np.ndarray], metrics: Sequence[str]) -> list[str]:
+    return [unbroken(METRICS[k].text_of(found[k])) if k in found else "–" for k in metrics]
 
 
 def unbroken(text: str) -> str:

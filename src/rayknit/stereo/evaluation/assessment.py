@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +15,20 @@ from rayknit.errors import InputError
 from rayknit.output import PathLike, provenance, write_json
 from rayknit.stereo.evaluation.evaluation_settings import BaselineSettings, EvaluationSettings
 from rayknit.stereo.evaluation.metrics.bootstrap import standard_error
-from rayknit.stereo.evaluation.metrics.comparison import Comparison, compare
+from rayknit.stereo.evaluation.metrics.comparison import (
+    AtPointing,
+    Comparison,
+    compare,
+    compare_by_pointing,
+)
 from rayknit.stereo.evaluation.metrics.definitions import METRICS
 from rayknit.stereo.evaluation.metrics.importance import feature_importance, first_events
 from rayknit.stereo.evaluation.samples import stored
 from rayknit.stereo.evaluation.samples.sample import HILLAS, STANDARD, Sample, estimates
 from rayknit.stereo.evaluation.samples.simulated import SimulatedFile, listed, open_simulated
+from rayknit.stereo.events.selection import MIN_IMAGES
 from rayknit.stereo.inference.model import Model, load_model
+from rayknit.stereo.io.origin import common_origin
 from rayknit.stereo.io.reader import DL2
 
 if TYPE_CHECKING:
@@ -48,6 +55,8 @@ class Evaluation(Summarised):
         The ranked features of the model `ranked`; None without a model or image parameters.
     tuning
         The settings that tuning chose for the baselines.
+    pointings
+        The figures at each pointing; empty if the gammas have only one.
     """
 
     sample: Sample
@@ -58,14 +67,11 @@ class Evaluation(Summarised):
     tuning: dict[str, Any]
     settings: EvaluationSettings
     provenance: dict[str, Any]
+    pointings: list[AtPointing] = field(default_factory=list)
 
     def overall(self) -> dict[str, dict[str, np.ndarray]]:
         """Return the replicates over all events, by method and metric."""
-        found: dict[str, dict[str, np.ndarray]] = {name: {} for name in self.sample.methods}
-        for key, curve in self.comparison.curves.items():
-            if key.selection == "all":
-                found[key.method][key.metric] = curve.replicates[-1]
-        return found
+        return self.comparison.overall()
 
     def write(self, directory: PathLike) -> None:
         """Write the tables and ``result.json`` into an existing directory."""
@@ -73,17 +79,18 @@ class Evaluation(Summarised):
         for name, table in ("metrics", self.comparison.table()), ("importance", self.importance):
             if table is not None:
                 QTable(table, meta=self.provenance).write(directory / f"{name}.ecsv")
-        methods = {
-            name: {key: {"value": r[0], "error": standard_error(r)} for key, r in metrics.items()}
-            for name, metrics in self.overall().items()
-        }
+        pointings = [
+            dict(zip(at._fields[:-1], at, strict=False), methods=_figures(at.comparison))
+            for at in self.pointings
+        ]
         n_gammas = int(self.sample.truth["is_gamma"].sum())
         content = {
             "n_gammas": n_gammas,
             "n_protons": len(self.sample) - n_gammas,
             "events": self.rule,
             "selected_by": self.comparison.selected_by,
-            "methods": methods,
+            "methods": _figures(self.comparison),
+            "pointings": pointings,
             "baseline_tuning": self.tuning,
             "provenance": self.provenance,
         }
@@ -91,15 +98,26 @@ class Evaluation(Summarised):
 
     def summary(self) -> tuple[str, dict[str, str]]:
         n_gammas = self.sample.truth["is_gamma"].sum()
-        lines = {}
-        for name, found in self.overall().items():
-            texts = (
-                f"{w} {METRICS[k].text_of(found[k])}" for k, w in HEADLINE.items() if k in found
-            )
-            lines[name] = ", ".join(texts)
+        lines = {name: _headline(found) for name, found in self.overall().items()}
+        first = next(iter(lines))
+        for at in self.pointings:
+            lines[f"{first} at {at}"] = _headline(at.comparison.overall()[first])
         if mismatches := self.provenance["mismatches"]:
             lines["went on despite"] = " ".join(mismatches)
         return f"{n_gammas:,} gammas and {len(self.sample) - n_gammas:,} protons {self.rule}", lines
+
+
+def _figures(comparison: Comparison) -> dict[str, Any]:
+    return {
+        name: {key: {"value": r[0], "error": standard_error(r)} for key, r in metrics.items()}
+        for name, metrics in comparison.overall().items()
+    }
+
+
+def _headline(found: Mapping[str, np.ndarray]) -> str:
+    return ", ".join(
+        f"{w} {METRICS[k].text_of(found[k])}" for k, w in HEADLINE.items() if k in found
+    )
 
 
 def evaluate(
@@ -163,7 +181,9 @@ def evaluate(
                 baselines.check(file)
         mismatches = stored.stored_mismatches(files)
         found = _estimates(files, named, tables, baselines, mismatches)
-        sample, rule = _common_events(files, found)
+        chosen, rule = _common_events(files, found, _of_subarrays(files, named, tables))
+        sample = Sample(vstack([file.truth_table for file in files]), found).select(chosen)
+        pointing_deg = np.concatenate([file.event_pointings() for file in files])[chosen]
         n_showers = len(np.unique(sample.truth["shower"][sample.truth["is_gamma"]]))
         if n_showers < settings.min_showers:
             raise InputError(
@@ -181,11 +201,10 @@ def evaluate(
     record["models"] = [applied] if applied else []
     record["models"] += [{"name": name, "sha256": model.sha256} for name, model in named.items()]
     record["mismatches"] = mismatches
-    comparison, tuning = (
-        compare(sample, settings, select_by),
-        baselines.tuning() if baselines else {},
-    )
-    return Evaluation(sample, rule, comparison, importance, ranked, tuning, settings, record)
+    figures = compare(sample, settings, select_by), importance, ranked
+    tuning = baselines.tuning() if baselines else {}
+    pointings = compare_by_pointing(sample, pointing_deg, settings)
+    return Evaluation(sample, rule, *figures, tuning, settings, record, pointings)
 
 
 def _rank_features(
@@ -253,10 +272,26 @@ def _estimates(
     return methods
 
 
+def _of_subarrays(
+    files: Sequence[SimulatedFile], models: Mapping[str, Model], tables: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """Name the methods that leave events out on purpose, for their telescopes or multiplicity."""
+    chosen = {name: model.subarray for name, model in models.items()}
+    for name, prefixes in tables.items():
+        if origin := common_origin(files, prefixes, efficiency=False):
+            chosen[name] = origin.subarray
+    return [
+        name
+        for name, subarray in chosen.items()
+        if subarray.min_telescopes > MIN_IMAGES
+        or not all(subarray.takes_part(file.array).all() for file in files)
+    ]
+
+
 def _common_events(
-    files: Sequence[SimulatedFile], methods: dict[str, QTable]
-) -> tuple[Sample, str]:
-    """Return the events on which the methods are compared, and words for how they were chosen."""
+    files: Sequence[SimulatedFile], methods: dict[str, QTable], of_subarrays: Sequence[str]
+) -> tuple[np.ndarray, str]:
+    """Mark the events on which the methods are compared, and say how they were chosen."""
     if all(f"{DL2}/geometry/{HILLAS}" in file for file in files):
         columns = [np.concatenate([stored.read_estimates(f, [HILLAS])["reco_alt"] for f in files])]
         rule = f"with a valid {HILLAS} result"
@@ -264,4 +299,6 @@ def _common_events(
         columns = [column for table in methods.values() for column in table.itercols()]
         rule = "that any method reconstructs"
     chosen = np.any([np.isfinite(column) for column in columns], axis=0)
-    return Sample(vstack([file.truth_table for file in files]), methods).select(chosen), rule
+    for name in of_subarrays:
+        chosen &= np.isfinite(methods[name].columns[0])
+    return chosen, rule + "".join(f", and seen by the subarray of {name}" for name in of_subarrays)

@@ -39,6 +39,8 @@ class BaselineSettings:
         The most trees that a boosted model may take.
     max_events
         Training events of each particle type; whole showers are drawn if there are more.
+    standard_only
+        Leave out disp and boosted residuals, which take most of the time.
     """
 
     n_trees: Annotated[int, within(2, 5000)] = 100
@@ -47,6 +49,7 @@ class BaselineSettings:
     feature_shares: Annotated[tuple[_FeatureShare, ...], _NOT_EMPTY] = (0.33, 0.6, 0.15)
     n_boosted_trees: Annotated[int, within(1, 10_000)] = 600
     max_events: Annotated[int, within(100, 1e8)] = 200_000
+    standard_only: bool = False
 
     def __post_init__(self) -> None:
         if self.n_trees < self.n_folds:

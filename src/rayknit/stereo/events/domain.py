@@ -18,6 +18,8 @@ AIR_MASS_TOLERANCE = 0.035
 #: A model interpolates as well between two pointings this close in log air mass and in µT.
 AIR_MASS_GAP, FIELD_GAP_UT = 0.21, 17.0
 _MIRROR_MARGIN = 0.05
+# Pointings count as the same within a band of the log air mass, and a sector of 30°.
+_AIR_MASS_STEP, AZIMUTH_SECTORS = 0.05, 12
 
 
 @dataclass(frozen=True, order=True)
@@ -67,6 +69,13 @@ def distinct_pointings(pointing_deg: np.ndarray) -> np.ndarray:
     tenths = np.round(10 * pointing_deg[changed[:, 0] | changed[:, 1]])
     distinct = np.unique(tenths[:, 0] + 1j * (tenths[:, 1] % 3600))
     return np.column_stack([distinct.real, distinct.imag]) / 10
+
+
+def pointing_cells(alt_deg: np.ndarray, az_deg: np.ndarray) -> np.ndarray:
+    """Number pointings by their band of air mass times `AZIMUTH_SECTORS`, plus their sector."""
+    sector = np.round(az_deg * AZIMUTH_SECTORS / 360) % AZIMUTH_SECTORS
+    band = np.round(np.log(air_mass(alt_deg)) / _AIR_MASS_STEP)
+    return (band * AZIMUTH_SECTORS + sector).astype(int)
 
 
 def describe_pointing(alt_deg: float, az_deg: float) -> str:

@@ -38,11 +38,14 @@ class Inputs:
         The image parameters without which an image is left out.
     features
         The nodes' features, by the names that a model file stores.
+    field_unit_ut
+        The unit of the geomagnetic field. Without one it is the site's whole field.
     """
 
     images: Callable[[Events], np.ndarray]
     columns: tuple[str, ...]
     features: Mapping[str, Feature]
+    field_unit_ut: float | None = None
 
 
 @dataclass(frozen=True)
@@ -97,11 +100,16 @@ def encode(
     sizes = np.bincount(chosen.event, minlength=len(chosen))
     telescope_frames = frames.frame_at(*chosen.pointing_deg.T)
     event_frames = frames.event_frames(telescope_frames, sizes)
+    log_mass = _single(np.log(air_mass(frames.alt_az(event_frames[:, 2])[0])))
+    field = np.array(known.site.field)
+    if inputs.field_unit_ut:
+        field = known.site.field_vector_ut(known.site) / inputs.field_unit_ut
     graphs = Graphs(
         torch.from_numpy(sizes),
-        _single(np.log(air_mass(frames.alt_az(event_frames[:, 2])[0]))),
+        log_mass,
+        log_mass,
         _labels(chosen, event_frames),
-        _nodes(chosen, features[used], telescope_frames, event_frames[chosen.event], known),
+        _nodes(chosen, features[used], telescope_frames, event_frames[chosen.event], field),
         pixels=torch.empty(0, 0),
     )
     masks = np.zeros((2, len(candidates)), bool)
@@ -150,7 +158,7 @@ def _features(
 
 
 def _nodes(
-    events: Events, features: np.ndarray, own: np.ndarray, common: np.ndarray, known: TrainingRange
+    events: Events, features: np.ndarray, own: np.ndarray, common: np.ndarray, field: np.ndarray
 ) -> Nodes:
     """Describe each image in its event's frame, `common`. `own` is its telescope's."""
     centroid, axis = frames.image_axes(events, own, common)
@@ -161,7 +169,7 @@ def _nodes(
         axis=_single(axis),
         to_camera_centre=_single(frames.offsets_deg(common, own[:, 2]) - centroid),
         foot=_single(foot / LENGTH_UNIT_M),
-        field=_single(common[:, :2] @ known.site.field),
+        field=_single(common[:, :2] @ field),
         n_pixels=torch.zeros(len(features), dtype=torch.int64),
     )
 

@@ -27,7 +27,7 @@ class Nodes(NamedTuple):
     foot
         Where the ray to the centroid crosses the tilted plane.
     field
-        The geomagnetic field across the line of sight.
+        The geomagnetic field across the line of sight: see `Inputs.field_unit_ut`.
     n_pixels : (n_nodes,)
         How many rows of `Graphs.pixels` are the image's.
     """
@@ -68,13 +68,17 @@ class Graphs:
 
     Attributes
     ----------
-    sizes, log_air_mass : (n_events,)
+    sizes : (n_events,)
+    log_air_mass, exact_log_air_mass : (n_events,)
+        The first is what a network may learn from: in training the mean of a band that has both
+        particles, and later the nearest trained value. The second is for fixed formulas alone.
     pixels : (n_pixels, n_pixel_features)
         Empty for a network that reads image parameters alone.
     """
 
     sizes: Tensor
     log_air_mass: Tensor
+    exact_log_air_mass: Tensor
     labels: Labels
     nodes: Nodes
     pixels: Tensor
@@ -84,14 +88,15 @@ class Graphs:
 
     def tensors(self) -> list[Tensor]:
         """List all the content, for `from_tensors`."""
-        return [self.sizes, self.log_air_mass, *self.labels, *self.nodes, self.pixels]
+        masses = self.log_air_mass, self.exact_log_air_mass
+        return [self.sizes, *masses, *self.labels, *self.nodes, self.pixels]
 
     @classmethod
     def from_tensors(cls, tensors: Sequence[Tensor]) -> "Graphs":
         """Undo `tensors`."""
-        sizes, log_air_mass, *rest, pixels = tensors
+        sizes, told, exact, *rest, pixels = tensors
         split = len(Labels._fields)
-        return cls(sizes, log_air_mass, Labels(*rest[:split]), Nodes(*rest[split:]), pixels)
+        return cls(sizes, told, exact, Labels(*rest[:split]), Nodes(*rest[split:]), pixels)
 
     def to(self, device: torch.device) -> "Graphs":
         """Return the batch on a device."""
@@ -101,7 +106,7 @@ class Graphs:
     def _starts(self) -> tuple[Tensor, Tensor]:
         """Each event's first node and first pixel, and last the totals, which must be right."""
         nodes, pixels = _starts(self.sizes), _starts(self.nodes.n_pixels)
-        lengths = [len(self)] * (2 + len(self.labels)) + [int(nodes[-1])] * len(self.nodes)
+        lengths = [len(self)] * (3 + len(self.labels)) + [int(nodes[-1])] * len(self.nodes)
         found = [len(tensor) for tensor in self.tensors()]
         if found != [*lengths, int(pixels[-1])] or (self.sizes < 1).any():
             raise InputError("The graphs' sizes do not match their events, nodes and pixels.")
@@ -138,6 +143,7 @@ class Graphs:
         return Graphs(
             self.sizes[events],
             self.log_air_mass[events],
+            self.exact_log_air_mass[events],
             Labels(*(tensor[events] for tensor in self.labels)),
             Nodes(*(tensor[nodes] for tensor in self.nodes)),
             self.pixels[pixels],

@@ -153,11 +153,11 @@ def against_training(events: Events, kind: np.ndarray, trained: np.ndarray) -> I
 
     Anything from the gamma rays' mean to the protons' counts as no difference.
     """
-    count, total = trained[:, 0], trained[:, 1]
-    means = np.where(count >= shift.MIN_IN_BAND, total / count, np.nan) @ _WEIGHTS
     band, logs = shift.measured(events)
+    at_zenith, slope = ((part @ _WEIGHTS)[:, kind, band] for part in shift.trends(trained)[:2])
+    means = at_zenith + slope * np.log(air_mass(events.pointing_deg[:, :1]))
     sums = logs @ _WEIGHTS
-    excess = means.min(0)[kind, band] - sums, sums - means.max(0)[kind, band]
+    excess = means.min(0) - sums, sums - means.max(0)
     for bright, factor in enumerate([1, _BRIGHT_FACTOR]):
         chosen = (band >= _FAINT_BANDS) == bright
         for index, (cause, _, limits, spreads) in enumerate(_RELATIONS):

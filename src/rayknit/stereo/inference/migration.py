@@ -1,4 +1,4 @@
-"""Brings the header of a model file of format version 1, from rayknit 0.1, up to date."""
+"""Brings the model files of earlier format versions up to date. Version 1 is rayknit 0.1's."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from rayknit.learn import ModelFile
 from rayknit.stereo.events.encoding import Feature
+from rayknit.stereo.inference.shift import N_MOMENTS
 
 # Such a file names only its preset. These are the networks that it meant.
 _NETWORKS = {
@@ -37,6 +38,11 @@ def _share_of_camera(column: str) -> Feature:
 
 #: From files of ctapipe up to 0.20, a model learnt the border pixels as a share of the camera's.
 OLD_FEATURES = {name: _share_of_camera(column) for column, name in _OF_CAMERA.items()}
+
+
+def current_moments(moments: np.ndarray) -> np.ndarray:
+    """Up to version 2 the images' moments had none of the air mass. Zeros mean no trend with it."""
+    return np.pad(moments, [(0, 0), (0, N_MOMENTS - moments.shape[1]), *[(0, 0)] * 3])
 
 
 def current_header(file: ModelFile) -> dict[str, Any]:

@@ -19,11 +19,12 @@ from rayknit.stereo.events.domain import TrainingRange
 from rayknit.stereo.events.encoding import Encoding, encode
 from rayknit.stereo.events.graphs import LENGTH_UNIT_M
 from rayknit.stereo.events.prediction import Prediction
-from rayknit.stereo.events.subarray import Efficiency, Subarray, Telescopes
+from rayknit.stereo.events.selection import enough_images
+from rayknit.stereo.events.subarray import Efficiency, Subarray, Telescopes, describe_telescopes
 from rayknit.stereo.inference import shift
 from rayknit.stereo.inference.calibration import Calibration, containment_radius
 from rayknit.stereo.inference.guard import Guard
-from rayknit.stereo.inference.migration import OLD_FEATURES, current_header
+from rayknit.stereo.inference.migration import OLD_FEATURES, current_header, current_moments
 from rayknit.stereo.networks import NETWORKS
 from rayknit.stereo.networks.base import Network
 from rayknit.stereo.networks.settings import Settings
@@ -31,6 +32,7 @@ from rayknit.stereo.networks.settings import Settings
 log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parents[1] / "models"
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +42,8 @@ class Model(Summarised):
     Attributes
     ----------
     training_showers
-        The sorted fingerprints of all showers in the training files.
+        The sorted fingerprints of all showers in the training files, and in those of any model
+        that the training started from.
     image_moments
         The `shift.moments` of the training images, of gamma rays and of protons.
     provenance
@@ -97,7 +100,13 @@ class Model(Summarised):
             The light that the telescopes collect, as a share of the simulation's: one number, a
             mapping from ids to numbers, or text such as ``"0.9,1-4=0.8"``.
         """
-        return replace(self, subarray=self.subarray.changed(telescopes, min_telescopes, efficiency))
+        subarray = self.subarray.changed(telescopes, min_telescopes, efficiency)
+        if subarray.min_telescopes < self.settings.min_telescopes:
+            raise InputError(
+                f"The model was trained on events with {self.settings.min_telescopes} good images "
+                f"or more, and knows none with {subarray.min_telescopes}."
+            )
+        return replace(self, subarray=subarray)
 
     def guard(self, name: str = "") -> Guard:
         """Return what refuses a file's events, batch by batch, unless they fit this model."""
@@ -187,14 +196,21 @@ class Model(Summarised):
     def summary(self) -> tuple[str, dict[str, str]]:
         settings, known = self.settings, self.training_range
         n_weights = sum(weight.numel() for weight in self.network.parameters())
-        azimuths = sorted({round(az) for _, az in known.pointings_deg})
+        azimuths = [f"{az}°" for az in sorted({round(az) for _, az in known.pointings_deg})]
+        if len(azimuths) > _MOST_LISTED:
+            azimuths = [f"{len(azimuths)} from {azimuths[0]} to {azimuths[-1]}"]
         lines = {
             "network": f"{settings.layers} layers of width {settings.width}, {n_weights:,} weights",
             "telescopes": "; ".join(map(str, known.types)),
             "zenith angle": known.zenith,
-            "azimuth": ", ".join(f"{az}°" for az in azimuths) or "not recorded",
+            "azimuth": ", ".join(azimuths) or "not recorded",
             "gamma-ray energies": "{:.3g} to {:.3g} TeV".format(*known.energy_tev),
         }
+        if (chosen := self.subarray) != Subarray():
+            ids = describe_telescopes(chosen.telescopes) if chosen.telescopes else "all"
+            lines["subarray"] = f"telescopes {ids}, with {enough_images(chosen.min_telescopes)}"
+        if earlier := self.provenance.get("started_from"):
+            lines["started from"] = earlier["name"] or "a model that was not saved"
         if figures := self.provenance.get("validation"):
             lines["validation"] = (
                 "68% angle {angle_deg:.3f}°, 68% energy error {energy_error:.3f}, "
@@ -242,7 +258,7 @@ def load_model(
         settings = from_dict(Settings, header["architecture"])
         network = _empty_network(header, settings)
         showers = tensors.pop("training_showers").numpy().view(np.uint64)
-        moments = tensors.pop("image_moments").numpy()
+        moments = current_moments(tensors.pop("image_moments").numpy())
         weights = {name.removeprefix("network."): value for name, value in tensors.items()}
         network.load_state_dict(weights, assign=True)
         known = from_dict(TrainingRange, header["training_range"])
@@ -258,5 +274,6 @@ def load_model(
             "use it only at the azimuth of its training files.",
             path.name,
         )
+    subarray = settings.subarray()
     learnt = network.to(target).eval(), settings, known, calibration, showers, moments
-    return Model(*learnt, header["provenance"], path, file.sha256, allow_mismatch)
+    return Model(*learnt, header["provenance"], path, file.sha256, allow_mismatch, subarray)

@@ -2,6 +2,7 @@
 
 Images are compared within one telescope type and one band of intensity, so that another spectrum
 matters little, and with the span from gamma rays to protons, so that another mix is no shift.
+The training's means follow a straight line in the logarithm of the air mass.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayknit.stereo.events.batch import PARAMETERS, Events
-from rayknit.stereo.events.domain import TelescopeType, type_rows
+from rayknit.stereo.events.domain import TelescopeType, air_mass, type_rows
 from rayknit.stereo.events.selection import good_images
 
 MONITORED = (
@@ -24,8 +25,11 @@ MONITORED = (
     "timing_deviation",
     "peak_time_std",
 )
-#: A band with fewer training images is not compared.
-MIN_IN_BAND = 10
+# A band with fewer training images is not compared.
+_MIN_IN_BAND = 10
+N_MOMENTS = 6
+# Images scatter by 0.25, and trends by 0.5. This ratio, squared, damps a trend that few images set.
+_TREND_DAMPING = 0.25
 _BANDS = (70, 100, 150, 250, 500, 1000, 3000)
 _MIN_IMAGES = 100
 _COLUMNS = [PARAMETERS.index(name) for name in MONITORED]
@@ -40,9 +44,9 @@ def measured(events: Events) -> tuple[np.ndarray, np.ndarray]:
 
 
 def moments(events: Events, types: Sequence[TelescopeType]) -> np.ndarray:
-    """Return the count, sum and sum of squares of the logarithms of the `MONITORED` columns.
+    """Return the sums of 1, y, y², x, x² and xy: the logarithms of a column and of the air mass.
 
-    The shape is (3, n_types, n_bands, n_columns). The moments of several batches add up.
+    The shape is (6, n_types, n_bands, n_columns). The moments of several batches add up.
     """
     kind = type_rows(types, events.array)[events.telescope]
     chosen = good_images(events) & (kind >= 0)
@@ -50,9 +54,21 @@ def moments(events: Events, types: Sequence[TelescopeType]) -> np.ndarray:
     band, logs = measured(events)
     known = ~np.isnan(logs) & chosen[:, None]
     cells = ((kind * shape[1] + band)[:, None] * shape[2] + np.arange(shape[2]))[known]
-    logs = logs[known]
-    sums = [np.bincount(cells, weights, np.prod(shape)) for weights in (None, logs, logs**2)]
-    return np.reshape(sums, (3, *shape))
+    y, x = logs[known], np.log(air_mass(events.pointing_deg[:, 0])).repeat(known.sum(1))
+    sums = [np.bincount(cells, w, np.prod(shape)) for w in (None, y, y * y, x, x * x, x * y)]
+    return np.reshape(sums, (N_MOMENTS, *shape))
+
+
+def trends(trained: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the means at the zenith, their slopes with log air mass, and the variances about them.
+
+    `trained` are a model's `moments`. The results are (2, n_types, n_bands, n_columns), for gamma
+    rays and protons, and NaN in a band with too few images.
+    """
+    count, *sums = trained.swapaxes(0, 1)
+    y, yy, x, xx, xy = sums / np.where(count >= _MIN_IN_BAND, count, np.nan)
+    slope = (xy - x * y) / (xx - x * x + _TREND_DAMPING / count.clip(min=1))
+    return y - slope * x, slope, yy - y * y - slope * (xy - x * y)
 
 
 @dataclass(frozen=True)
@@ -69,12 +85,11 @@ class Shift:
 
 def shifts(seen: np.ndarray, trained: np.ndarray, types: Sequence[TelescopeType]) -> list[Shift]:
     """Compare `moments` with a model's, those of gamma rays and of protons. Largest first."""
-    count, total, squares = np.stack([seen, *trained], axis=1)
-    mean = total / np.maximum(count, 1)
-    variance = squares / np.maximum(count, 1) - mean**2
-    excess = mean[0] - np.clip(mean[0], mean[1:].min(0), mean[1:].max(0))
-    weight = count[0] * (count[1:].min(0) >= MIN_IN_BAND)
-    sigmas = (weight * excess / np.sqrt(variance[1:].mean(0).clip(min=0.01**2))).sum(1)
+    (at_zenith, slope, variance), (mean, log_mass) = trends(trained), seen[[1, 3]] / seen[0].clip(1)
+    usual = at_zenith + slope * log_mass
+    excess = mean - np.clip(mean, usual.min(0), usual.max(0))
+    weight = seen[0] * np.isfinite(excess)
+    sigmas = np.nansum(weight * excess / np.sqrt(variance.mean(0).clip(min=0.01**2)), axis=1)
     n_images = weight.sum(1)
     found = [
         Shift(str(types[kind]), MONITORED[column], sigmas[kind, column] / n_images[kind, column])

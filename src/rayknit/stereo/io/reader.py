@@ -12,7 +12,7 @@ import numpy as np
 
 from rayknit.errors import InputError
 from rayknit.output import PathLike
-from rayknit.stereo.events import batch
+from rayknit.stereo.events import batch, frames
 from rayknit.stereo.events.batch import EventIndex, Events, Truth, describe_ids
 from rayknit.stereo.events.domain import distinct_pointings
 from rayknit.stereo.io.instrument import read_array, read_site
@@ -99,15 +99,28 @@ class EventFile(TableFile):
 
     def pointings(self) -> np.ndarray:
         """Return the distinct altitudes and azimuths, (n, 2), at which telescopes saw showers."""
-        found = [np.empty((0, 2))]
+        found = [distinct_pointings(angles) for _, angles in self._shower_pointings()]
+        return distinct_pointings(np.concatenate([np.empty((0, 2)), *found]))
+
+    def event_pointings(self) -> np.ndarray:
+        """Return the mean altitude and azimuth, (n_events, 2), of each shower's telescopes."""
+        sums = np.zeros((len(self), 3))
+        for rows, angles in self._shower_pointings():
+            sums[rows] += frames.frame_at(*angles.T)[:, 2]
+        return np.where(sums.any(1, keepdims=True), np.column_stack(frames.alt_az(sums)), np.nan)
+
+    def _shower_pointings(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the rows of showers that one telescope saw, and where it is known to point."""
+        start = 0
         for rows in self._trigger.blocks():
             masks = masks_of(rows) & batch.is_shower(_event_types(rows))[:, None]
             for telescope in np.flatnonzero(masks.any(0)):
                 pointing = find_pointing(self, self.array.tel_id[telescope])
-                seen = rows[masks[:, telescope]]
-                angles = pointing(ids_of(seen)[0], self._trigger.seconds(seen))
-                found.append(distinct_pointings(angles[np.isfinite(angles).all(1)]))
-        return distinct_pointings(np.concatenate(found))
+                seen = np.flatnonzero(masks[:, telescope])
+                angles = pointing(ids_of(rows[seen])[0], self._trigger.seconds(rows[seen]))
+                known = np.isfinite(angles).all(1)
+                yield start + seen[known], angles[known]
+            start += len(rows)
 
     def above_sea_level(
         self, h_max_m: np.ndarray, alt_deg: np.ndarray, az_deg: np.ndarray, core_m: np.ndarray

@@ -65,6 +65,16 @@ class Network(nn.Module, ABC):
         self.feature_mean.copy_(mean)
         self.feature_scale.copy_(torch.where(std > _SMALLEST_STD, 1 / std, 0))
 
+    def adapt_further(self, mean: Tensor, std: Tensor) -> None:
+        """Do the same for a trained network: only for the features that it has ignored."""
+        known, kept = (
+            self.feature_scale > 0,
+            (self.feature_mean.clone(), self.feature_scale.clone()),
+        )
+        self.adapt(mean, std)
+        for buffer, values in zip((self.feature_mean, self.feature_scale), kept, strict=True):
+            buffer[known] = values[known]
+
     def standardised(self, features: Tensor) -> Tensor:
         """Scale the features to a spread of one, and limit them."""
         scaled = (features - self.feature_mean).mul_(self.feature_scale)

@@ -1,9 +1,9 @@
 """The settings of a stereo model and its training."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import ArgsKwargs
 
 from rayknit.core.settings import (
@@ -18,11 +18,18 @@ from rayknit.core.settings import (
 from rayknit.errors import InputError
 from rayknit.learn import Optimisation
 from rayknit.output import PathLike
+from rayknit.stereo.events.selection import MIN_IMAGES
+from rayknit.stereo.events.subarray import Subarray, telescope_ids
 from rayknit.stereo.networks import network_of
 from rayknit.stereo.networks.base import Network
 
 # The cosine schedule rises over this share of the steps, and falls by this factor.
 _WARMUP_SHARE, _RATE_DECAY = 0.03, 100
+#: The settings that a trained network fixes.
+ARCHITECTURE = "preset", "width", "layers"
+# A trained network is adapted at this share of its preset's rate. The production is then small,
+# so more of it is needed to calibrate. Chosen on validation showers.
+_ADAPTING_RATE, _ADAPTING_VALIDATION_SHARE = 0.2, 0.2
 
 
 @validated
@@ -45,6 +52,9 @@ class Settings:
         See `rayknit.learn.Optimisation`.
     patience
         If above 0, keep the best epoch, and stop after this many epochs without a better one.
+    telescopes, min_telescopes
+        The ids of the telescopes that take part, as numbers or as text such as ``"1-4,19"``, and
+        the number of good images that an event needs. The model keeps both for `apply`.
     """
 
     preset: str = "default"
@@ -63,6 +73,15 @@ class Settings:
     patience: Whole = 0
     validation_share: Annotated[float, within(0.01, 0.5)] = 0.1
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    telescopes: Annotated[tuple[int, ...], BeforeValidator(telescope_ids)] | None = None
+    min_telescopes: int = MIN_IMAGES
+
+    def __post_init__(self) -> None:
+        self.subarray()
+
+    def subarray(self) -> Subarray:
+        """Return the choice of telescopes."""
+        return Subarray().changed(self.telescopes, self.min_telescopes)
 
     @model_validator(mode="before")
     @classmethod
@@ -74,10 +93,14 @@ class Settings:
             return {**network_of(given.get("preset", "default")).recipe, **given}
         return given
 
-    def new_network(self) -> Network:
-        """Return the untrained network of these settings."""
-        kind = network_of(self.preset)
-        return kind(kind.latest_inputs, self.width, self.layers, self.dropout)
+    def new_network(self, start: Network | None = None) -> Network:
+        """Return the untrained network of these settings, or a copy of `start` to train further."""
+        if start is None:
+            kind = network_of(self.preset)
+            return kind(kind.latest_inputs, self.width, self.layers, self.dropout)
+        network = type(start)(start.inputs, self.width, self.layers, self.dropout)
+        network.load_state_dict(start.state_dict())
+        return network
 
     def optimisation(self, steps_per_epoch: int) -> Optimisation:
         """Return what the training loop needs. It validates after each epoch."""
@@ -93,9 +116,15 @@ class Settings:
 
 
 def settings_for(
-    preset: str | None = None, file: PathLike | None = None, **changes: Any
+    preset: str | None = None,
+    file: PathLike | None = None,
+    *,
+    start_from: Settings | None = None,
+    **changes: Any,
 ) -> Settings:
     """Return a preset's settings, changed by a TOML file and then by `changes` other than None.
+
+    With the settings of a model to `start_from`, they begin as those that adapt this model.
 
     Examples
     --------
@@ -103,7 +132,16 @@ def settings_for(
     5
     """
     values = changes_from(None if file is None else str(file), changes)
-    named = values.get("preset", preset or "default")
+    named = values.get("preset", preset or (start_from.preset if start_from else "default"))
     if preset not in (None, named):
         raise InputError(f"{file} is for the preset '{named}', but '{preset}' was asked for.")
-    return updated(Settings(named), values)
+    base = Settings(named)
+    if start_from is not None:
+        base = replace(
+            base,
+            width=start_from.width,
+            layers=start_from.layers,
+            learning_rate=_ADAPTING_RATE * base.learning_rate,
+            validation_share=_ADAPTING_VALIDATION_SHARE,
+        )
+    return updated(base, values)

@@ -10,13 +10,11 @@ from torch import Tensor
 
 from rayknit.errors import InputError
 from rayknit.stereo.events import frames
-from rayknit.stereo.events.domain import TelescopeType
+from rayknit.stereo.events.domain import AZIMUTH_SECTORS, TelescopeType, pointing_cells
 from rayknit.stereo.events.encoding import Encoding
 from rayknit.stereo.events.graphs import Graphs
 from rayknit.stereo.training.files import CLASSES
 
-# Pointings count as the same within a band of the log air mass, and a sector of 30°.
-_AIR_MASS_STEP, _AZIMUTH_SECTORS = 0.05, 12
 # Up to this share of a class may lie in conditions of its own. It gets no weight.
 _NEGLIGIBLE = 0.02
 
@@ -25,7 +23,7 @@ class Balance:
     """Weights events so that gamma rays and protons are equally common in each condition.
 
     A condition is a band of air mass, a sector of azimuth and a number of telescopes of each
-    type. Within a band all events are given its mean air mass.
+    type. Within a band the network is told its mean air mass.
     """
 
     def __init__(self) -> None:
@@ -42,12 +40,10 @@ class Balance:
         """
         self._types[is_gamma].update(np.unique(used).tolist())
         log_mass = encoding.graphs.log_air_mass.numpy()
-        azimuth = frames.alt_az(encoding.frames[:, 2])[1]
-        sector = np.round(azimuth * _AZIMUTH_SECTORS / 360) % _AZIMUTH_SECTORS
-        codes = (np.round(log_mass / _AIR_MASS_STEP) * _AZIMUTH_SECTORS + sector).astype(int)
+        codes = pointing_cells(*frames.alt_az(encoding.frames[:, 2]))
         conditions = torch.empty(len(codes), dtype=torch.int64)
         for code in np.unique(codes).tolist():
-            key = code // _AZIMUTH_SECTORS, tuple(np.bincount(layout)), code % _AZIMUTH_SECTORS
+            key = code // AZIMUTH_SECTORS, tuple(np.bincount(layout)), code % AZIMUTH_SECTORS
             sums, chosen = self._sums.setdefault(key, np.zeros(3)), codes == code
             sums[[int(is_gamma), 2]] += chosen.sum(), log_mass[chosen].sum(dtype=float)
             conditions[chosen] = list(self._sums).index(key)
@@ -85,7 +81,7 @@ class Balance:
             raise InputError(f"Telescopes of {types[row]} saw only one of the particles. {cause}")
         for row, name in lopsided(sums):
             raise InputError(
-                f"Near an azimuth of {keys[row][2] * 360 / _AZIMUTH_SECTORS:.0f}° there are only "
+                f"Near an azimuth of {keys[row][2] * 360 / AZIMUTH_SECTORS:.0f}° there are only "
                 f"{name}, and the geomagnetic field shapes their images. {cause} Give gamma rays "
                 "and protons for each pointing."
             )

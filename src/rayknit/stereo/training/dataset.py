@@ -19,9 +19,10 @@ from rayknit.stereo.events.batch import Events, scrambled
 from rayknit.stereo.events.counts import ImageCounts
 from rayknit.stereo.events.domain import air_mass, distinct_pointings, type_rows
 from rayknit.stereo.events.encoding import encode
-from rayknit.stereo.events.selection import good_images, stereo_events
+from rayknit.stereo.events.selection import enough_images, good_images, stereo_events
 from rayknit.stereo.inference import shift
 from rayknit.stereo.inference.guard import Guard
+from rayknit.stereo.inference.model import Model
 from rayknit.stereo.io.reader import EventFile
 from rayknit.stereo.networks import network_of
 from rayknit.stereo.networks.settings import Settings
@@ -58,9 +59,14 @@ class TrainingSet:
         settings: Settings,
         scratch: Path | None,
         stack: ExitStack,
+        earlier: Model | None,
     ) -> None:
-        self._inputs, self._seed = network_of(settings.preset).latest_inputs, settings.seed
-        n_events, self.training_range = survey([path for path, _ in files])
+        self._inputs = (
+            earlier.network.inputs if earlier else network_of(settings.preset).latest_inputs
+        )
+        self._learnt = earlier.training_showers if earlier else np.empty(0, np.uint64)
+        self._seed, self._subarray = settings.seed, settings.subarray()
+        n_events, self.training_range = survey([path for path, _ in files], self._subarray)
         self._share = min(settings.validation_share, MAX_VALIDATION_EVENTS / n_events)
         if self._share < settings.validation_share:
             log.info("At most %d events validate, whatever the share.", MAX_VALIDATION_EVENTS)
@@ -76,17 +82,18 @@ class TrainingSet:
             for path, is_gamma in files:
                 with EventFile(path) as file:
                     images = ImageCounts(settings.preset)
-                    guard = Guard(self.training_range, name=file.path.name)
+                    guard = Guard(self.training_range, name=file.path.name, subarray=self._subarray)
                     for events in file.chunks(_CHUNK_SIZE, truth=True):
                         guard.add(events)
-                        self._add(events.select(events.is_shower), is_gamma, file.path, images)
+                        showers = self._subarray.of(events.select(events.is_shower))
+                        self._add(showers, is_gamma, file.path, images)
                         advance(len(events))
                     images.report(file.path)
         self._finish()
 
     def _add(self, events: Events, is_gamma: bool, path: Path, images: ImageCounts) -> None:
         truth = checked_truth(events, is_gamma, path)
-        encoding = encode(events, self._inputs, self.training_range, relaxed=True)
+        encoding = encode(events, self._inputs, self.training_range, self._subarray, relaxed=True)
         images.add(events, encoding)
         self._seen["showers"].append(np.unique(truth.shower))
         if len(graphs := encoding.graphs) == 0:
@@ -105,11 +112,17 @@ class TrainingSet:
             self._seen["pointings"].append(distinct_pointings(pointings))
             self._seen["energy"].append(np.quantile(graphs.labels.log_energy.exp(), [0, 1]))
         rows = type_rows(types, events.array)
-        graphs.labels.condition[:] = self._balance.add(encoding, rows, rows[used], is_gamma)
-        lots = scrambled(truth.shower[encoding.events] ^ np.uint64(piece_seed(self._seed, 1)))
-        held_out = torch.from_numpy(lots / 2.0**64 < self._share)
+        layout = rows[self._subarray.takes_part(events.array)]
+        graphs.labels.condition[:] = self._balance.add(encoding, layout, rows[used], is_gamma)
+        showers = truth.shower[encoding.events]
+        lots = scrambled(showers ^ np.uint64(piece_seed(self._seed, 1))) / 2.0**64
+        # On showers that it has learnt, a network's errors are too small to calibrate with.
+        learnt = np.isin(showers, self._learnt)
+        self._counts["learnt", is_gamma] += int(learnt.sum())
+        held_out = torch.from_numpy((lots < self._share) & ~learnt)
         places = torch.randint(len(self._shards), (len(graphs),), generator=self._generator)
-        standard = stereo_events(events, encoding.usable & good_images(events))[encoding.events]
+        good = encoding.usable & good_images(events)
+        standard = stereo_events(events, good, self._subarray.min_telescopes)[encoding.events]
         validating = held_out & torch.from_numpy(standard)
         places[held_out], places[validating] = -1, len(self._shards)
         for place, shard in enumerate([*self._shards, self._held_out]):
@@ -123,9 +136,13 @@ class TrainingSet:
         for part, least in _MIN_EVENTS.items():
             for is_gamma, name in enumerate(CLASSES):
                 if (count := self._counts[part, bool(is_gamma)]) < least:
+                    learnt = self._counts["learnt", bool(is_gamma)] * (part == "validation")
                     raise InputError(
-                        f"Too few events: {count} {name} with two good images are left for "
-                        f"{part}, and at least {least} are needed."
+                        f"Too few events: {count} {name} with "
+                        f"{enough_images(self._subarray.min_telescopes)} are left for {part}, and "
+                        f"at least {least} are needed."
+                        + f" {learnt} are of showers that the model has learnt."
+                        * bool(learnt)
                     )
         types = self.training_range.types
         rows = self._balance.settle(types)
@@ -138,7 +155,7 @@ class TrainingSet:
             pointings_deg=tuple(map(tuple, distinct_pointings(seen["pointings"]).tolist())),
         )
         self.image_moments = np.stack([np.sum(m, axis=0)[:, rows] for m in self._moments[::-1]])
-        self.showers = np.unique(seen["showers"])
+        self.showers = np.union1d(seen["showers"], self._learnt)
         count, total, squares = torch.from_numpy(seen["sums"].sum(0))
         self.feature_mean = total / count
         self.feature_std = (squares / count - self.feature_mean**2).clamp(min=0).sqrt()
@@ -157,10 +174,14 @@ def training_set(
     protons: Sequence[PathLike],
     settings: Settings,
     scratch: Path | None = None,
+    earlier: Model | None = None,
 ) -> Iterator[TrainingSet]:
-    """Read the files, and keep their graphs in temporary files under `scratch` for the block."""
+    """Read the files, and keep their graphs in temporary files under `scratch` for the block.
+
+    `earlier` is the model that the training starts from.
+    """
     if not gammas or not protons:
         raise InputError("Training needs at least one file of gamma rays and one of protons.")
     files = [*((path, True) for path in gammas), *((path, False) for path in protons)]
     with ExitStack() as stack:
-        yield TrainingSet(files, settings, scratch, stack)
+        yield TrainingSet(files, settings, scratch, stack, earlier)

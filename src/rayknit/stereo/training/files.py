@@ -9,18 +9,20 @@ from rayknit.errors import InputError
 from rayknit.output import PathLike
 from rayknit.stereo.events.batch import FIRST_HADRON_ID, Events, Truth, describe_ids
 from rayknit.stereo.events.domain import TrainingRange, types_in
+from rayknit.stereo.events.subarray import Subarray
 from rayknit.stereo.io.reader import EventFile
 
 MAX_EVENTS = 400_000_000
 CLASSES = ("protons", "gamma rays")
 
 
-def survey(paths: Sequence[PathLike]) -> tuple[int, TrainingRange]:
+def survey(paths: Sequence[PathLike], subarray: Subarray) -> tuple[int, TrainingRange]:
     """Open every file before the long work. Return the number of events, and the instrument."""
     files: list[EventFile] = []
     for path in paths:
         with EventFile(path) as file:
             file.image_tables()
+            subarray.ids_in(file.array, str(path))
         files.append(file)
         if apart := files[0].site.difference(file.site):
             raise InputError(f"{paths[0]} and {path} were simulated for different sites: {apart}.")

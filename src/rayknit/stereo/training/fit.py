@@ -17,7 +17,7 @@ from rayknit.stereo.events.prediction import COVERAGE
 from rayknit.stereo.inference.calibration import calibrate
 from rayknit.stereo.inference.model import Model, load_model
 from rayknit.stereo.networks.base import Estimates, Network
-from rayknit.stereo.networks.settings import Settings, settings_for
+from rayknit.stereo.networks.settings import ARCHITECTURE, Settings, settings_for
 from rayknit.stereo.training.dataset import TrainingSet, training_set
 
 _GAMMA_EFFICIENCY = 0.7
@@ -29,7 +29,8 @@ def train(
     protons: Sequence[PathLike],
     out: PathLike,
     *,
-    settings: Settings | str = "default",
+    settings: Settings | str | None = None,
+    start_from: Model | PathLike | None = None,
     device: str | torch.device | None = None,
     overwrite: bool = False,
 ) -> Model:
@@ -42,17 +43,35 @@ def train(
     gammas, protons
         ctapipe files with image parameters and truth.
     settings
-        A preset's name, or what `settings_for` returns.
+        A preset's name, or what `settings_for` returns. By default the preset ``default``, or the
+        settings that adapt `start_from`.
+    start_from
+        A model, or its file or shipped name, that is adapted to these files. The result holds for
+        their site, pointings and telescope types alone, and knows the showers of both trainings.
     """
-    settings = settings_for(settings) if isinstance(settings, str) else settings
+    earlier = start_from
+    if not (earlier is None or isinstance(earlier, Model)):
+        earlier = load_model(earlier, "cpu")
+    if not isinstance(settings, Settings):
+        settings = settings_for(settings, start_from=earlier.settings if earlier else None)
+    for name in ARCHITECTURE:
+        if earlier and (ours := getattr(settings, name)) != (
+            own := getattr(earlier.settings, name)
+        ):
+            raise InputError(f"The model to start from has {name} = {own}, which cannot be {ours}.")
     target = choose_device(device)
     checkpoint = Path(f"{out}.checkpoint")
-    with new_file(out, overwrite=overwrite, inputs=[*gammas, *protons]) as draft:
+    inputs = [*gammas, *protons, earlier.path if earlier else None]
+    with new_file(out, overwrite=overwrite, inputs=inputs) as draft:
         record = describe_run(gammas, protons, settings)
-        identity = settings, [file["sha256"] for file in record["inputs"]]
-        with training_set(gammas, protons, settings, draft.parent) as data:
+        identity = [settings, [file["sha256"] for file in record["inputs"]]]
+        if earlier:
+            described = {key: getattr(earlier, key) for key in ("name", "sha256", "provenance")}
+            record["started_from"] = described
+            identity.append(described)
+        with training_set(gammas, protons, settings, draft.parent, earlier) as data:
             network, history = fit_network(
-                data, settings, target, checkpoint=checkpoint, identity=identity
+                data, settings, target, earlier=earlier, checkpoint=checkpoint, identity=identity
             )
         estimates = network.estimate(data.validation)
         if not all(values.isfinite().all() for values in estimates.values()):
@@ -86,16 +105,17 @@ def fit_network(
     settings: Settings,
     device: torch.device,
     *,
+    earlier: Model | None = None,
     validate: Callable[[Network], float] | None = None,
     **options: Any,
 ) -> tuple[Network, History]:
-    """Build a network and train it. `options` go to `rayknit.learn.fit`.
+    """Train a new network, or a copy of an `earlier` one. `options` go to `rayknit.learn.fit`.
 
     `validate` gives the figure that judges an epoch: by default, the loss.
     """
     with seeded(piece_seed(settings.seed)):
-        network = settings.new_network()
-    network.adapt(data.feature_mean, data.feature_std)
+        network = settings.new_network(earlier.network if earlier else None)
+    (network.adapt_further if earlier else network.adapt)(data.feature_mean, data.feature_std)
     network.to(device)
     batches = data.batches(settings.batch_size)
 

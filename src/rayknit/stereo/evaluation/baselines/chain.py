@@ -23,6 +23,8 @@ from rayknit.stereo.events.batch import Events
 from rayknit.stereo.events.domain import TrainingRange, air_mass, describe_pointing, types_in
 
 _MIN_SHOWERS_PER_FOLD = 5
+# The standard analysis's energy and class, and the rivals that stand on it.
+_Models = tuple[Averaged, Averaged, tuple[Disp, Boosted] | None]
 
 
 class Baselines:
@@ -33,7 +35,8 @@ class Baselines:
     Parameters
     ----------
     gammas, protons
-        Simulated files with image parameters and HillasReconstructor's geometry.
+        Simulated files with image parameters and HillasReconstructor's geometry. Of several
+        pointings, each needs both; the forests then get the pointing as features.
     """
 
     def __init__(
@@ -53,7 +56,7 @@ class Baselines:
             self._range = _common_range(*parts)
             (self._gammas, self._truth), (self._protons, others) = map(self._read, parts)
         self.training_showers = np.union1d(self._truth["shower"], others["shower"])
-        self._models: tuple[Averaged, Averaged, Disp, Boosted] | None = None
+        self._models: _Models | None = None
 
     def _read(self, files: Sequence[SimulatedFile]) -> tuple[HillasImages, QTable]:
         """Read the events that HillasReconstructor could place, or whole showers among them."""
@@ -64,7 +67,7 @@ class Baselines:
             lot = lots(truth["shower"], self.seed) / share
             geometry[lot >= 1] = np.nan
             fold = (lot * settings.n_folds).astype(int)
-            usable, images = usable_images(events, geometry, self._range.types, fold)
+            usable, images = usable_images(events, geometry, self._range, fold)
             parts.append(images)
             truths.append(truth[usable])
         images, truth = HillasImages.concatenate(parts), vstack(truths)
@@ -76,7 +79,7 @@ class Baselines:
             )
         return images, truth
 
-    def train(self) -> tuple[Averaged, Averaged, Disp, Boosted]:
+    def train(self) -> _Models:
         """Tune and train the models, unless that has been done, and return them."""
         if self._models:
             return self._models
@@ -87,10 +90,12 @@ class Baselines:
         gammas, energies = _with_energy(self._gammas, energy)
         both = HillasImages.concatenate([gammas, _with_energy(self._protons, energy)[0]])
         classifier = Averaged(both, np.arange(len(both.fold)) < len(source), *options)
-        disp = Disp(gammas, source, *options)
-        inputs = event_features(gammas, disp, *energies)
-        boosted = Boosted(*inputs, np.c_[source, log_energy], gammas.fold, *options)
-        self._models = energy, classifier, disp, boosted
+        rivals = None
+        if not self.settings.standard_only:
+            disp = Disp(gammas, source, *options)
+            inputs = event_features(gammas, disp, *energies)
+            rivals = disp, Boosted(*inputs, np.c_[source, log_energy], gammas.fold, *options)
+        self._models = energy, classifier, rivals
         return self._models
 
     def check(self, file: SimulatedFile) -> None:
@@ -113,29 +118,31 @@ class Baselines:
 
     def tuning(self) -> dict[str, Any]:
         """Return the settings that tuning chose."""
-        energy, classifier, disp, boosted = self.train()
-        forests = {"energy": energy.chosen, "gammaness": classifier.chosen, "disp": disp.chosen}
-        return forests | boosted.chosen
+        energy, classifier, rivals = self.train()
+        chosen = {"energy": energy.chosen, "gammaness": classifier.chosen}
+        return chosen | ({"disp": rivals[0].chosen} | rivals[1].chosen if rivals else {})
 
     def predict(self, events: Events, geometry: np.ndarray) -> dict[str, QTable]:
         """Return each method's table for a `Sample`. `geometry` is from `read_geometry`."""
         self._check_range(events)
-        usable, images = usable_images(events, geometry, self._range.types)
+        usable, images = usable_images(events, geometry, self._range)
         found = np.full((7, len(events)), np.nan)
         if usable.any():
-            energy, classifier, disp, boosted = self.train()
+            energy, classifier, rivals = self.train()
             images, energies = _with_energy(images, energy)
-            estimates, features = event_features(images, disp, *energies)
-            found[0, usable] = classifier.predict(images)[1]
-            for row, values in (1, estimates), (4, boosted.predict(estimates, features)):
-                alt, az = frames.alt_az(frames.directions(images.frames, values[:, :2]))
-                found[row : row + 3, usable] = alt, az, np.exp(values[:, 2])
+            found[0, usable], found[3, usable] = classifier.predict(images)[1], np.exp(energies[1])
+            if rivals:
+                estimates, features = event_features(images, rivals[0], *energies)
+                for row, values in (1, estimates), (4, rivals[1].predict(estimates, features)):
+                    alt, az = frames.alt_az(frames.directions(images.frames, values[:, :2]))
+                    found[row : row + 3, usable] = alt, az, np.exp(values[:, 2])
         score, disp_alt, disp_az, forest_tev, alt, az, boosted_tev = found
-        return {
+        tables = {
             STANDARD: _table(*geometry[:, :2].T, reco_energy=forest_tev * u.TeV, gh_score=score),
             "disp": _table(disp_alt, disp_az),
             "boosted": _table(alt, az, reco_energy=boosted_tev * u.TeV),
         }
+        return {STANDARD: tables[STANDARD]} if self.settings.standard_only else tables
 
 
 def _with_energy(images: HillasImages, energy: Averaged) -> tuple[HillasImages, tuple]:

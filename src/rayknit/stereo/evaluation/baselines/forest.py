@@ -39,6 +39,8 @@ class Forest:
         seed: int,
     ) -> None:
         classify, fold = target.dtype == bool, images.fold[images.event]
+        # Otherwise a classifier would learn at which pointings protons are common.
+        weights = images.class_weights(target) if classify else np.ones(len(target))
 
         def fit_part(left_out: int, chosen: dict[str, Any]) -> dict[int, Any]:
             part = {}
@@ -53,8 +55,10 @@ class Forest:
                     random_state=(seed + left_out) % 2**32,
                     **chosen | ({"class_weight": "balanced"} if classify else {}),
                 )
+                uneven = weights[rows] if np.ptp(weights) > 1e-9 else None
+                model.fit(images.features[rows], target[rows], uneven)
                 # Threads would add up the trees' estimates in a varying order.
-                part[kind] = model.fit(images.features[rows], target[rows]).set_params(n_jobs=1)
+                part[kind] = model.set_params(n_jobs=1)
             advance(1)
             return part
 

@@ -9,7 +9,7 @@ from ctapipe.reco.telescope_event_handling import weighted_mean_std_ufunc
 
 from rayknit.stereo.events import frames
 from rayknit.stereo.events.batch import Events
-from rayknit.stereo.events.domain import TelescopeType, type_rows
+from rayknit.stereo.events.domain import TrainingRange, air_mass, pointing_cells, type_rows
 from rayknit.stereo.events.selection import good_images
 
 # The image features of ctapipe's example configurations.
@@ -78,6 +78,13 @@ class HillasImages:
         aspect = self.column("hillas_length") / self.column("hillas_width")
         return self.column("hillas_intensity") * (aspect if weighting == "aspect" else 1)
 
+    def class_weights(self, is_gamma: np.ndarray) -> np.ndarray:
+        """Weight the images so that each pointing has the overall share of gammas."""
+        cells = pointing_cells(*frames.alt_az(self.frames[:, 2]))
+        cell = np.unique(cells, return_inverse=True)[1][self.event]
+        own, overall = (np.bincount(cell, is_gamma) / np.bincount(cell))[cell], is_gamma.mean()
+        return np.where(is_gamma, overall, 1 - overall) / np.where(is_gamma, own, 1 - own)
+
     def combine(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each event's mean and spread of per-image values, as ctapipe forms them."""
         valid = np.ones(len(values), bool)
@@ -90,13 +97,24 @@ class HillasImages:
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
+def _pointing_features(axes: np.ndarray, known: TrainingRange) -> np.ndarray:
+    """Return the air mass, the azimuth's cosine and sine, and the field across some axes (n, 3)."""
+    alt, az = frames.alt_az(axes)
+    across = np.linalg.norm(np.cross(axes, known.site.field), axis=1)
+    return np.c_[air_mass(alt), np.cos(np.radians(az)), np.sin(np.radians(az)), across]
+
+
 def usable_images(
     events: Events,
     geometry: np.ndarray,
-    types: Sequence[TelescopeType],
+    known: TrainingRange,
     fold: np.ndarray | int = -1,
 ) -> tuple[np.ndarray, HillasImages]:
-    """Return the mask of the events that the baselines can work on, and their images."""
+    """Return the mask of the events that the baselines can work on, and their images.
+
+    If several pointings are `known`, the features end with the event's.
+    """
+    types = known.types
     placed = [events.column(f"hillas_{name}") for name in ("fov_lon", "fov_lat", "psi", "length")]
     good = good_images(events) & np.isfinite(placed).all(axis=0)
     usable = np.isfinite(geometry[:, :2]).all(axis=1)
@@ -123,6 +141,8 @@ def usable_images(
         counts[event],
         n_alike[alike],
     ]
+    if len(known.pointings_deg) > 1:
+        columns.append(_pointing_features(planes[:, 2], known)[event])
     features = np.column_stack(columns).clip(-1e30, 1e30).astype(np.float32)
     hillas = frames.offsets_deg(planes, direction)
     fold = np.broadcast_to(fold, len(usable))[usable]

@@ -1,6 +1,6 @@
 """Methods side by side on identical events, against true energy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from rayknit.stereo.evaluation.evaluation_settings import EvaluationSettings
 from rayknit.stereo.evaluation.metrics.bootstrap import ShowerBootstrap, standard_error
 from rayknit.stereo.evaluation.metrics.definitions import METRICS, measure
 from rayknit.stereo.evaluation.samples.sample import HILLAS, STANDARD, Sample
+from rayknit.stereo.events import frames
+from rayknit.stereo.events.domain import pointing_cells
 
 _EDGES = ("true_energy_low", "true_energy_high")
 
@@ -55,6 +57,14 @@ class Comparison:
         other = self.curves.get(key._replace(method=reference))
         with np.errstate(invalid="ignore", divide="ignore"):
             return self.curves[key].replicates / (other.replicates if other else np.nan)
+
+    def overall(self) -> dict[str, dict[str, np.ndarray]]:
+        """Return the replicates over all events, by method and metric."""
+        found: dict[str, dict[str, np.ndarray]] = {}
+        for key, curve in self.curves.items():
+            if key.selection == "all":
+                found.setdefault(key.method, {})[key.metric] = curve.replicates[-1]
+        return found
 
     def table(self) -> QTable:
         """Return one row per curve and bin. The row from 0 to infinity holds all energies."""
@@ -113,6 +123,36 @@ def compare(
                     curves[Key(method, metric, selection)] = curve(estimates, metric, bins)
             advance(1)
     return Comparison(edges, curves, selected_by)
+
+
+class AtPointing(NamedTuple):
+    """The comparison, in one bin of energy, of the events at one pointing."""
+
+    zenith_deg: float
+    azimuth_deg: float
+    n_gammas: int
+    n_protons: int
+    comparison: Comparison
+
+    def __str__(self) -> str:
+        return f"zenith {self.zenith_deg:.0f}°, azimuth {round(self.azimuth_deg) % 360}°"
+
+
+def compare_by_pointing(
+    sample: Sample, pointing_deg: np.ndarray, settings: EvaluationSettings
+) -> list[AtPointing]:
+    """Compare at each pointing of the gammas, if they have several. Each has its own cut."""
+    is_gamma, cells = np.asarray(sample.truth["is_gamma"]), pointing_cells(*pointing_deg.T)
+    edges, found = settings.energy_edges_tev, []
+    whole = replace(settings, energy_edges_tev=(edges[0], edges[-1]))
+    for cell in distinct if len(distinct := np.unique(cells[is_gamma])) > 1 else ():
+        here = cells == cell
+        axis = frames.frame_at(*pointing_deg[here & is_gamma].T)[:, 2].mean(0, keepdims=True)
+        alt, az = (round(float(angle[0]), 2) for angle in frames.alt_az(axis))
+        counts = int((here & is_gamma).sum()), int((here & ~is_gamma).sum())
+        comparison = compare(sample.select(here), whole)
+        found.append(AtPointing(round(90 - alt, 2), az % 360, *counts, comparison))
+    return found
 
 
 def _most_gamma_like(

@@ -1,4 +1,4 @@
-"""The network of the ``default`` preset, which has the stereo geometry built in."""
+"""The network that has the stereo geometry built in."""
 
 import math
 from dataclasses import replace
@@ -49,6 +49,8 @@ class GeometricNetwork(Network):
     """
 
     name, preset, latest_inputs = "geometric", "default", features.INPUTS
+    #: So many of the field's products tell its line, and from the third on its strength.
+    n_field_terms: ClassVar = 2
     search_space: ClassVar = {
         "width": [48, 64, 96, 128],
         "layers": [3, 4, 5],
@@ -64,7 +66,7 @@ class GeometricNetwork(Network):
         self.input = Dense(len(inputs.features) + 4 + len(RESIDUALS), width, activated=True)
         self.embed = Dense(width, width)
         self.layers = nn.ModuleList(Layer(width, message, dropout) for _ in range(layers))
-        self.field = Dense(2, width, bias=False)
+        self.field = Dense(self.n_field_terms, width, bias=False)
         self.classifier = Readout(width, 1)
         self.energy_and_errors = Readout(width, 6)
 
@@ -102,7 +104,8 @@ class GeometricNetwork(Network):
                 logit = self.classifier(state, residuals, packed)[:, 0]
                 # The field splits charges both ways, so only its line matters, not its sign.
                 x, y = axes.own_frame(graphs.nodes.field).unbind()
-                state = self.field(torch.stack([x * x - y * y, 2 * x * y], dim=1), state)
+                terms = [x * x - y * y, 2 * x * y, x * x + y * y][: self.n_field_terms]
+                state = self.field(torch.stack(terms, dim=1), state)
             state, statements = layer(state, statements, residuals, edges, packed)
             fits.append(fit := axes.fit(statements))
             residuals = axes.residuals(fit)
