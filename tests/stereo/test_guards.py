@@ -12,6 +12,7 @@ from rayknit import InputError, stereo
 from rayknit.learn.modelfile import read_tensors, write_tensors
 from rayknit.stereo.events import PARAMETERS
 from rayknit.stereo.events.site import Site
+from rayknit.stereo.inference import shift
 from rayknit.stereo.io.origin import MISMATCH_ATTRIBUTE
 from rayknit.stereo.io.reader import DL2, IMAGES, TRIGGER
 
@@ -301,3 +302,27 @@ def test_the_tolerances_benchmark_runs(gamma_file, monkeypatch, capsys):
     fitting, doubled = rows[2], rows[6]
     assert abs(float(fitting[3].split()[0])) < 2 and fitting[-1] == "accepted"
     assert float(doubled[1].split()[0]) > 50 and doubled[-1] == "refused"
+
+
+def test_the_usual_images_follow_the_air_mass_and_the_offset(model, gammas, protons):
+    """Here the intensities rise with the air mass. The optics' blur rises with the offset."""
+
+    def steep(events, share=1.0):
+        zenith = np.degrees(np.arccos(np.cos(np.radians(20)) / 1.5**share))
+        events = scaled(1.3**share, *tolerances.INTENSITIES)(events)
+        return replace(events, pointing_deg=events.pointing_deg - [zenith - 20, 0])
+
+    def causes(events):
+        guard = replace(model, image_moments=trained, allow_mismatch=True).guard()
+        guard.add(events)
+        return [cause for cause in guard.mismatches if "than in training" in cause]
+
+    types = model.training_range.types
+    trained = np.stack(
+        [sum(shift.moments(e, types) for e in (x, steep(x))) for x in (gammas, protons)]
+    )
+    assert not causes(gammas) and not causes(steep(gammas)) and not causes(steep(gammas, 0.5))
+    assert causes(scaled(1.3, *tolerances.INTENSITIES)(gammas))
+    slopes = shift.trends(trained)[1]
+    assert np.nanmax(slopes[1, 0, :, :3, shift.MONITORED.index("concentration_pixel")]) < 0
+    assert not refusal(model, gammas.select(slice(None), gammas.column("hillas_r") < 1))

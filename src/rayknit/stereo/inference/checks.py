@@ -110,7 +110,9 @@ class _Relation(NamedTuple):
 
 
 # The weights come from regressions on the Geant4 training files, such that the energy and the
-# particle nearly cancel. A sum moves about as the logarithm of the quantity that it watches.
+# particle nearly cancel. A sum moves about as the logarithm of the quantity that it watches. The
+# limits on the blur let 1.2 times the nominal one pass, and a source on the axis for a model that
+# has no trend with offset.
 _RELATIONS = (
     _Relation(
         "the pixels' intensities are {} than in training: another calibration or cleaning",
@@ -132,7 +134,7 @@ _RELATIONS = (
     _Relation(
         "the images' width for their length is {} than in training: another optical blur",
         {"hillas_width": 0.36, "hillas_length": -0.61, "concentration_pixel": -0.52},
-        (0.055, 0.03),
+        (0.09, 0.05),
         (0.19, 0.28),
     ),
     _Relation(
@@ -154,8 +156,8 @@ def against_training(events: Events, kind: np.ndarray, trained: np.ndarray) -> I
     Anything from the gamma rays' mean to the protons' counts as no difference.
     """
     band, logs = shift.measured(events)
-    at_zenith, slope = ((part @ _WEIGHTS)[:, kind, band] for part in shift.trends(trained)[:2])
-    means = at_zenith + slope * np.log(air_mass(events.pointing_deg[:, :1]))
+    start, slopes = ((part @ _WEIGHTS)[..., kind, band, :] for part in shift.trends(trained)[:2])
+    means = start + np.einsum("pcnr,pn->cnr", slopes, shift.places(events))
     sums = logs @ _WEIGHTS
     excess = means.min(0) - sums, sums - means.max(0)
     for bright, factor in enumerate([1, _BRIGHT_FACTOR]):

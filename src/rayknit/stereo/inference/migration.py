@@ -41,7 +41,7 @@ OLD_FEATURES = {name: _share_of_camera(column) for column, name in _OF_CAMERA.it
 
 
 def current_moments(moments: np.ndarray) -> np.ndarray:
-    """Up to version 2 the images' moments had none of the air mass. Zeros mean no trend with it."""
+    """Up to version 2 the images' moments had none for their trends. Zeros mean no trend."""
     return np.pad(moments, [(0, 0), (0, N_MOMENTS - moments.shape[1]), *[(0, 0)] * 3])
 
 
