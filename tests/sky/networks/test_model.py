@@ -107,7 +107,7 @@ def test_wrong_arrays_are_refused(change, message):
 
 
 def test_an_unknown_name_lists_the_shipped_models():
-    with pytest.raises(InputError, match="default, paper-dgcnn, paper-gcn, population"):
+    with pytest.raises(InputError, match="default, paper-dgcnn, paper-gcn, population, tracks"):
         sky.load_model("best")
 
 

@@ -1,5 +1,7 @@
 """The charges of events, and how well they are estimated."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -17,6 +19,8 @@ CHARGE_OF = {"h": 1, "he": 2, "c": 6, "n": 7, "o": 8, "si": 14, "fe": 26}
 SMALLEST_QUANTILE = 1e-7
 CHARGE_RESOLUTION = 0.5
 """The width in ln Z that charge estimates are taken to have, unless the user gives theirs."""
+# A group's own spread in ln Z, and the chance of an estimate that is simply wrong.
+_GROUP_SPREAD, _WRONG_CHARGE = 0.1, 1e-3
 
 
 @validated
@@ -92,3 +96,15 @@ def smeared(values: Tensor, resolution: float, quantile: Tensor) -> Tensor:
     """Multiply by a log-normal factor of width `resolution`, taken at these quantiles."""
     pull = torch.special.ndtri(quantile.clamp(SMALLEST_QUANTILE, 1 - SMALLEST_QUANTILE))
     return values * (resolution * pull).exp()
+
+
+def charge_ratios(estimates: Tensor, charges: Sequence[float], resolution: float) -> Tensor:
+    """Return how much likelier each estimate is from each nucleus than in its own sky.
+
+    `estimates` ``(n_skies, n_events)`` have the width `resolution` in ln Z. The result has the
+    shape ``(n_skies, len(charges), n_events)``, and is 1 where an estimate is NaN.
+    """
+    width = math.hypot(resolution, _GROUP_SPREAD)
+    pull = (estimates[:, None] / estimates.new_tensor(charges)[:, None]).log() / width
+    likelihood = (-(pull**2) / 2).softmax(dim=1) + _WRONG_CHARGE
+    return (likelihood / likelihood.nanmean(dim=2, keepdim=True)).nan_to_num(1)
