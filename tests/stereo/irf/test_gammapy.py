@@ -251,6 +251,9 @@ def test_point_source_gammas_give_the_true_flux(demo, edit_file, tmp_path):
     settings = stereo.IrfSettings(point_like=True)
     stereo.compute_irfs([at_one_place(demo[0])], demo[1::2], settings=settings).write(tmp_path)
     assert_whole(path := tmp_path / "irf.fits.gz")
+    geom = WcsGeom.create(skydir=CENTRE, width=4, binsz=0.5, axes=[ENERGY])
+    maps = MapDatasetMaker(selection=["exposure"]).run(MapDataset.create(geom), observation(path))
+    assert maps.exposure.data.max() > 0
     others = observed(at_one_place(demo[2]), "gamma")
     others["weight"] *= 2 * np.pi * -np.diff(np.cos(np.radians([1, 2])))
     ratio, error = flux_ratios(path, others)

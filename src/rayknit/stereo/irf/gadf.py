@@ -22,24 +22,33 @@ def response_hdus(
     response: Response, binning: Binning, point_like: bool, **header: Any
 ) -> dict[str, fits.BinTableHDU]:
     """Return the response functions by GADF's ``HDU_TYPE``, each with the cards of `header`."""
-    energy, offset = binning.true_energy, binning.gamma_offset
-    low, high = response.safe_energy.to_value(u.TeV)
+    energy, (low, high) = binning.true_energy, response.safe_energy.to_value(u.TeV)
     safe = {"LO_THRES": (low, "[TeV]"), "HI_THRES": (high, "[TeV]")}
-    area = response.effective_area, energy, offset, _AREA, point_like
-    dispersion = response.energy_dispersion, energy, MIGRATION, offset, point_like, _DISPERSION
+    offset, ring = _two_or_more(binning.gamma_offset)
+    area = response.effective_area[:, ring], energy, offset, _AREA
+    dispersion = response.energy_dispersion[..., ring], energy, MIGRATION, offset
     hdus = {
-        "aeff": io.create_aeff2d_hdu(*area, **safe | header),
-        "edisp": io.create_energy_dispersion_hdu(*dispersion, **header),
+        "aeff": io.create_aeff2d_hdu(*area, point_like, **safe | header),
+        "edisp": io.create_energy_dispersion_hdu(*dispersion, point_like, _DISPERSION, **header),
     }
     if point_like:
-        radii = np.repeat(response.cuts["theta_cut"][:, None], len(offset) - 1, axis=1)
+        radii = np.repeat(response.cuts["theta_cut"][:, None], len(ring), axis=1)
         hdus["rad_max"] = io.create_rad_max_hdu(radii, binning.reco_energy, offset, **header)
     else:
-        hdus["psf"] = io.create_psf_table_hdu(response.psf, energy, RADII, offset, **header)
+        psf = u.Quantity(response.psf)[:, ring]
+        hdus["psf"] = io.create_psf_table_hdu(psf, energy, RADII, offset, **header)
     if response.background is not None:
-        axes = binning.background_energy, binning.background_offset
-        hdus["bkg"] = io.create_background_2d_hdu(response.background, *axes, **header)
+        offset, ring = _two_or_more(binning.background_offset)
+        rate = response.background[:, ring], binning.background_energy, offset
+        hdus["bkg"] = io.create_background_2d_hdu(*rate, **header)
     return hdus
+
+
+def _two_or_more(offset: u.Quantity) -> tuple[u.Quantity, np.ndarray]:
+    """Return edges and each bin's old index. gammapy makes no map from one bin, so it is halved."""
+    if len(offset) > 2:
+        return offset, np.arange(len(offset) - 1)
+    return np.linspace(*offset, 3), np.zeros(2, int)
 
 
 def write_gadf(

@@ -73,7 +73,7 @@ class ResponseGrid(Summarised):
     def digest(self) -> str:
         """A hash of the inputs, the settings, the cuts and the areas."""
         parts = [response for node in self.nodes for response in node.responses]
-        content = [(part.cuts["gh_cut"].value, part.effective_area.value) for part in parts]
+        content = [(part.cuts["gh_cut"].value, part.effective_area[:, 0].value) for part in parts]
         return digest([self.provenance, content])
 
     @cached_property
