@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 from rayknit import stereo
+from rayknit.stereo.evaluation.samples.stored import find_model
+from rayknit.stereo.inference.migration import FIRST_GEANT4_NORTH
+from rayknit.stereo.inference.model import shipped_file
 
 FORMATS = Path(__file__).parent
 
@@ -35,8 +38,20 @@ def test_a_wrapper_exported_by_the_first_release_finds_its_model():
     assert joblib.load(FORMATS / "stereo-wrapper-1.pkl").prefix == "RayknitEnergy"
 
 
+def test_the_first_shipped_model_is_found_after_its_name_has_passed_on(tmp_path, monkeypatch):
+    first = shipped_file(FIRST_GEANT4_NORTH)
+    shutil.copyfile(first, tmp_path / "geant4-north.safetensors")
+    monkeypatch.setattr("rayknit.stereo.inference.model.SHIPPED", tmp_path)
+    out = stereo.apply(FORMATS / "stereo-dl2-1.h5", "geant4-north", tmp_path / "out.h5").out
+    shutil.copyfile(first, tmp_path / "earlier.safetensors")
+    shutil.copyfile(FORMATS / "stereo-model-1.safetensors", tmp_path / "geant4-north.safetensors")
+    assert joblib.load(FORMATS / "stereo-wrapper-1.pkl").prefix == "RayknitEnergy"
+    with stereo.EventFile(out) as file:
+        assert find_model(file).name == "earlier"
+
+
 def test_any_copy_of_the_first_shipped_model_knows_its_pointing_and_site(tmp_path, caplog):
-    copy = shutil.copyfile(stereo.load_model("geant4-north", "cpu").path, tmp_path / "mine")
+    copy = shutil.copyfile(shipped_file(FIRST_GEANT4_NORTH), tmp_path / "mine")
     known = stereo.load_model(copy, "cpu").training_range
     with stereo.EventFile(stereo.demo_files("train")[0]) as file:
         assert known.site == file.site
@@ -56,7 +71,7 @@ def test_each_preset_of_the_first_release_gives_what_it_gave(name, network, tmp_
     """rayknit 0.1.0 wrote the models, and its predictions for the demo's first 40 gamma rays."""
     stored = json.loads((FORMATS / "stereo-predictions-1.json").read_text())[name]
     path = FORMATS / f"stereo-{name}-1.safetensors"
-    old = stereo.load_model(path if path.exists() else name, "cpu")
+    old = stereo.load_model(path if path.exists() else shipped_file(FIRST_GEANT4_NORTH), "cpu")
     old.save(tmp_path / "again")
     with stereo.EventFile(stereo.demo_files()[0]) as file:
         events = next(file.chunks(40))

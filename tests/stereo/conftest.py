@@ -9,6 +9,8 @@ from rayknit import stereo
 from rayknit.stereo.events import frames
 from rayknit.stereo.events.prediction import Prediction
 from rayknit.stereo.events.subarray import Subarray
+from rayknit.stereo.inference.migration import FIRST_GEANT4_NORTH
+from rayknit.stereo.inference.model import shipped_file
 from rayknit.stereo.io.dl2 import dl2_output, dl2_tables
 from rayknit.stereo.io.origin import Origin
 from rayknit.stereo.io.reader import SHOWERS, EventFile
@@ -27,6 +29,12 @@ def proton_file():
 @pytest.fixture(scope="session")
 def model():
     return stereo.load_model("geant4-north", "cpu")
+
+
+@pytest.fixture(scope="session")
+def first_model():
+    """The model that rayknit 0.1 shipped, for 20° north."""
+    return stereo.load_model(shipped_file(FIRST_GEANT4_NORTH), "cpu")
 
 
 @pytest.fixture(scope="session")

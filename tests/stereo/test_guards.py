@@ -55,8 +55,8 @@ def trained_at(model, *pointings, **changes):
         *((*p, False) for p in [(26, 0), (34, 0), (8, 0), (20, 90), (20, 270), (20, 180), (95, 0)]),
     ],
 )
-def test_the_range_ends_where_harm_begins(model, gamma_events, zenith, azimuth, accepted):
-    assert accepts(model.training_range, gamma_events, zenith, azimuth) == accepted
+def test_the_range_ends_where_harm_begins(first_model, gamma_events, zenith, azimuth, accepted):
+    assert accepts(first_model.training_range, gamma_events, zenith, azimuth) == accepted
 
 
 def test_a_model_interpolates_between_near_pointings_only(model, gamma_events):
@@ -68,6 +68,16 @@ def test_a_model_interpolates_between_near_pointings_only(model, gamma_events):
     assert not accepts(trained_at(model, (45, 0), (45, 180)), gamma_events, 45, 130)
 
 
+def test_the_simulators_training_pointings_cover_the_sky_down_to_60_degrees(model, gamma_events):
+    rows = [(8, 0), (20, 0), (33, 45), (43, 0)]
+    nodes = [(zenith, azimuth + turn) for zenith, azimuth in rows for turn in range(0, 360, 90)]
+    nodes += [(60, 45), (53, 135), (60, 225), (53, 315), (52, 180), (60, 170), (33, 180)]
+    known, one = trained_at(model, *nodes), gamma_events.select(slice(1))
+    grid = [(zenith, azimuth) for zenith in range(0, 61, 3) for azimuth in range(0, 181, 10)]
+    assert not [pointing for pointing in grid if not accepts(known, one, *pointing)]
+    assert not accepts(known, one, 63, 0)
+
+
 @pytest.mark.parametrize("site", [{}, {"site": Site()}], ids=["known field", "unknown field"])
 def test_near_the_zenith_the_azimuth_does_not_matter(model, gamma_events, site):
     overhead, low = trained_at(model, (2, 0), **site), trained_at(model, (20, 0), **site)
@@ -75,8 +85,8 @@ def test_near_the_zenith_the_azimuth_does_not_matter(model, gamma_events, site):
     assert accepts(low, gamma_events, 20, 5) and not accepts(low, gamma_events, 20, 180)
 
 
-def test_only_simulated_hadrons_may_point_south(model, gammas, protons):
-    known = model.training_range
+def test_only_simulated_hadrons_may_point_south(first_model, gammas, protons):
+    known = first_model.training_range
     assert accepts(known, protons, 20, 180) and not accepts(known, protons, 34, 0)
     assert not accepts(known, replace(protons, simulated_hadrons=False), 20, 180)
     assert not accepts(known, stereo.Events.concatenate([protons, gammas]), 20, 180)
@@ -102,14 +112,14 @@ def test_a_model_records_its_pointing_and_site(gamma_events, tmp_path):
     assert model.training_range.site == gamma_events.site
 
 
-def south(rows):
-    rows["telescope_pointing_azimuth"] = np.pi
+def low(rows):
+    rows["telescope_pointing_altitude"] = np.radians(20)
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"configuration/telescope/pointing": south}, "azimuth of 180°"),
+        ({"configuration/telescope/pointing": low}, "zenith angle of 70.0°"),
         ({RUNS: lambda rows: rows["prod_site_alt"].fill(1400)}, "altitudes are 1400 m and 2158 m"),
         ({RUNS: lambda rows: rows["prod_site_B_total"].fill(23)}, "fields differ by 16 µT"),
         ({RUNS: lambda rows: rows["prod_site_B_total"].fill(0)}, "fields differ by 39 µT"),
@@ -280,13 +290,15 @@ def test_calibration_events_are_invalid_and_drive_no_shift(gamma_file, gammas, e
     assert abs(result.shifts[0].sigmas) < 0.2
 
 
-def test_a_model_that_learnt_the_old_border_shares_still_gets_them(model, gamma_events, tmp_path):
+def test_a_model_that_learnt_the_old_border_shares_still_gets_them(
+    first_model, gamma_events, tmp_path
+):
     """rayknit 0.1 trained on the values of old files as they stood."""
-    column = list(model.network.inputs.features).index("leakage_pixels_width_2")
-    found = model.encode(gamma_events)
+    column = list(first_model.network.inputs.features).index("leakage_pixels_width_2")
+    found = first_model.encode(gamma_events)
     new = found.graphs.nodes.features[:, column].numpy()
     np.testing.assert_array_equal(new, gamma_events.column("leakage_pixels_width_2")[found.images])
-    tensors, header = read_tensors(model.path)
+    tensors, header = read_tensors(first_model.path)
     tensors["network.feature_mean"][column] *= 60 / 1855
     write_tensors(tmp_path / "old", tensors, header)
     stereo.load_model(tmp_path / "old", "cpu").save(tmp_path / "saved again")

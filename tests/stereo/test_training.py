@@ -8,6 +8,7 @@ from torch import nn
 from rayknit import InputError, stereo
 from rayknit.learn import loop
 from rayknit.output import sha256
+from rayknit.stereo.events.domain import pointing_cells
 from rayknit.stereo.events.encoding import encode
 from rayknit.stereo.io.reader import IMAGES, SHOWERS, TRIGGER
 from rayknit.stereo.networks import network_of
@@ -320,3 +321,9 @@ def test_a_folder_is_no_name_for_the_output(rayknit, tmp_path, command):
     status, _, error = rayknit("stereo", command, *files, "--out", f"{tmp_path}/folder/")
     assert status == 1 and "is a directory" in " ".join(error.split())
     assert not list(tmp_path.iterdir())
+
+
+def test_one_pointing_is_one_condition_also_on_a_sectors_edge():
+    azimuth = np.array([45, 135, 225, 315]) + np.array([[-1e-6], [1e-6]])
+    below, above = pointing_cells(np.full((2, 4), 57.0), azimuth)
+    assert (below == above).all() and len(set(below)) == 4

@@ -73,6 +73,8 @@ def distinct_pointings(pointing_deg: np.ndarray) -> np.ndarray:
 
 def pointing_cells(alt_deg: np.ndarray, az_deg: np.ndarray) -> np.ndarray:
     """Number pointings by their band of air mass times `AZIMUTH_SECTORS`, plus their sector."""
+    # An azimuth of 45° lies on an edge, where rounding errors must not choose the side.
+    alt_deg, az_deg = alt_deg.round(2), az_deg.round(2)
     sector = np.round(az_deg * AZIMUTH_SECTORS / 360) % AZIMUTH_SECTORS
     band = np.round(np.log(air_mass(alt_deg)) / _AIR_MASS_STEP)
     return (band * AZIMUTH_SECTORS + sector).astype(int)

@@ -17,7 +17,7 @@ _NETWORKS = {
 }
 # Nor has it a pointing, a field strength or a place. Those of geant4-north are known from its
 # training files. The file cannot say so, since wrappers and DL2 tables find it by its hash.
-_GEANT4_NORTH = "9e44c06c716bb615122e54f63dbd2b9fbbdefb2b95059467f7cf20870f158d54"
+FIRST_GEANT4_NORTH = "9e44c06c716bb615122e54f63dbd2b9fbbdefb2b95059467f7cf20870f158d54"
 _NORTH_POINTINGS_DEG = [(70.0, 0.0)]
 _NORTH_SITE = {
     "field_ut": 38.7,
@@ -51,7 +51,7 @@ def current_header(file: ModelFile) -> dict[str, Any]:
     if header["format_version"] > 1:
         return header
     known, features = header["training_range"], header["features"]
-    if file.sha256 == _GEANT4_NORTH:
+    if file.sha256 == FIRST_GEANT4_NORTH:
         known = known | {"pointings_deg": _NORTH_POINTINGS_DEG, "site": known["site"] | _NORTH_SITE}
     # As a share of the image, the border pixels average about as much as the border's light.
     means = dict(zip(features["inputs"], file.tensors["network.feature_mean"], strict=True))

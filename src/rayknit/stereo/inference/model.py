@@ -12,7 +12,7 @@ from rayknit.core.settings import from_dict
 from rayknit.core.summary import Summarised
 from rayknit.errors import InputError
 from rayknit.learn import choose_device, find_model, read_model, save_model
-from rayknit.output import PathLike
+from rayknit.output import PathLike, sha256
 from rayknit.stereo.events import frames
 from rayknit.stereo.events.batch import Events
 from rayknit.stereo.events.domain import TrainingRange
@@ -233,6 +233,11 @@ def _empty_network(header: dict[str, Any], settings: Settings) -> Network:
     inputs = replace(latest, columns=tuple(stored["columns"]), features=features)
     with torch.device("meta"):
         return kind(inputs, settings.width, settings.layers, settings.dropout)
+
+
+def shipped_file(digest: str) -> Path | None:
+    """Return the shipped model with this hash. A later release can give its name to another."""
+    return next((path for path in SHIPPED.glob("*.safetensors") if sha256(path) == digest), None)
 
 
 def load_model(

@@ -6,6 +6,7 @@ ctapipe imports every plugin when it starts, so torch is imported only once a mo
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from unittest.mock import ANY
@@ -204,8 +205,10 @@ class TableReconstructor(RayknitReconstructor):
         return self._state
 
     def __setstate__(self, state: dict[str, str]) -> None:
-        self._state = state
-        self._model = _load(state["model"])
+        from rayknit.stereo.inference.model import shipped_file
+
+        self._state, by_name = state, Path(state["model"]).name == state["model"]
+        self._model = _load(str((by_name and shipped_file(state["sha256"])) or state["model"]))
         if self._model.sha256 != state["sha256"]:
             raise ToolConfigurationError(
                 f"{state['model']} has changed since it was exported. Export it again."

@@ -14,7 +14,7 @@ from rayknit.errors import InputError
 from rayknit.output import PathLike
 from rayknit.stereo.evaluation.samples.sample import HILLAS
 from rayknit.stereo.events.batch import EventIndex, describe_ids
-from rayknit.stereo.inference.model import Model, load_model
+from rayknit.stereo.inference.model import Model, load_model, shipped_file
 from rayknit.stereo.io.matching import KEYS
 from rayknit.stereo.io.origin import MISMATCH_ATTRIBUTE, common_origin, read_origin
 from rayknit.stereo.io.reader import DL2, EventFile
@@ -142,7 +142,11 @@ def find_model(file: EventFile, known: Sequence[Model] = (), device: str = "cpu"
     """Return the model applied to a file, if it is `known`, shipped, in its place, or beside it."""
     if (origin := read_origin(file)) and origin.sha256:
         beside = file.path.parent / Path(origin.model).name
-        places: list[Model | PathLike] = [*known, origin.model, beside]
+        places: list[Model | PathLike] = [
+            *known,
+            shipped_file(origin.sha256) or origin.model,
+            beside,
+        ]
         for place in places:
             with suppress(InputError):
                 model = place if isinstance(place, Model) else load_model(place, device)
