@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from rayknit.core.parallel import Workers
@@ -19,7 +18,7 @@ from rayknit.sky.inference.nulls import NullLike, null_skies
 from rayknit.sky.inference.significance import NullSampler
 from rayknit.sky.inference.significance.scorer import fingerprint, placed, uses_gpu
 from rayknit.sky.inputs import Catalogue, Columns, ColumnsOfLists, Dataset, Observatory
-from rayknit.sky.inputs.dataset import as_list
+from rayknit.sky.inputs.dataset import as_list, files_among
 from rayknit.sky.inputs.guards import MIN_EVENTS
 from rayknit.sky.inputs.targets import in_words
 from rayknit.sky.networks.model import Model, load_model
@@ -195,12 +194,8 @@ class Analysis:
 
         The whole record names the run's finished pieces, so no other run shares them.
         """
-        paths = [
-            one for some in given for one in as_list(some) if isinstance(one, str | os.PathLike)
-        ]
-        files = [path for path in paths if Path(path).is_file()]
         settings = self._settings | settings | {"device": self._device}
-        self.record = provenance(settings=settings, seed=seed, inputs=files) | {
+        self.record = provenance(settings=settings, seed=seed, inputs=files_among(*given)) | {
             "events_digest": digest([self.events.directions, self.events.energy_eev]),
             "model": identify(self.model) | {"fingerprint": fingerprint(self.test)},
         }

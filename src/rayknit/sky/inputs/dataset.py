@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -134,3 +135,9 @@ class Dataset:
 def as_list(given: Any) -> list:
     """Return the items of a list or a tuple, or else the one thing that is given."""
     return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def files_among(*given: Any) -> list[str | PathLike]:
+    """Return the files among arguments that are each one thing, or a list of things."""
+    paths = (one for some in given for one in as_list(some) if isinstance(one, str | PathLike))
+    return [path for path in paths if Path(path).is_file()]

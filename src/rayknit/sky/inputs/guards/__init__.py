@@ -55,6 +55,11 @@ def select_events(
     return selected
 
 
+def refuse_wrong_exposure(events: EventList, exposure: Exposure, cure: str) -> None:
+    """Check the declinations alone, as `select_events` does. `cure` is the option that skips it."""
+    coverage.refuse_wrong_declinations(events, _unrounded(events, 0)[0], exposure, cure)
+
+
 def refuse_overlap(lists: Sequence[EventList]) -> None:
     """Refuse lists that have events in common, as two releases of one observatory do."""
     spread = [(events, _unrounded(events, seed)[0]) for seed, events in enumerate(lists)]

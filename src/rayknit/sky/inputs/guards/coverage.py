@@ -25,9 +25,12 @@ _DEC_GRID = np.radians(np.linspace(-90, 90, 3601))
 
 
 def refuse_wrong_declinations(
-    events: EventList, directions: np.ndarray, exposure: Exposure
+    events: EventList, directions: np.ndarray, exposure: Exposure, cure: str = "--null scrambled"
 ) -> None:
-    """Refuse events outside the field of view, and a list that fills it in the wrong way."""
+    """Refuse events outside the field of view, and a list that fills it in the wrong way.
+
+    `cure` is the option with which the analysis needs no exposure.
+    """
     density = exposure.density_at(torch.from_numpy(np.sin(_DEC_GRID))).numpy()
     _refuse_unseen(events, exposure.name, _DEC_GRID[density > 0])
 
@@ -38,7 +41,7 @@ def refuse_wrong_declinations(
     turn, share = _turns(directions), np.interp(dec, _DEC_GRID, cumulative)
     start, end = _widest_gap(share)
     if _is_empty(end - start, directions) or _departs_in_declination(turn, share, cumulative):
-        raise _mismatch(events.name, exposure.name, dec, cumulative)
+        raise _mismatch(events.name, exposure.name, dec, cumulative, cure)
 
 
 def refuse_gap_in_right_ascension(name: str, directions: np.ndarray) -> None:
@@ -138,7 +141,9 @@ def _g_statistic(counts: np.ndarray, expected: np.ndarray | float) -> float:
     return 2 * np.sum(counts[filled] * np.log(counts[filled] / expected[filled]))
 
 
-def _mismatch(name: str, observatory: str, dec: np.ndarray, cumulative: np.ndarray) -> InputError:
+def _mismatch(
+    name: str, observatory: str, dec: np.ndarray, cumulative: np.ndarray, cure: str
+) -> InputError:
     """Describe the mismatch at the declination where it is largest."""
     n_south = np.searchsorted(np.sort(dec), _DEC_GRID[::20])
     expected = len(dec) * cumulative[::20]
@@ -151,5 +156,5 @@ def _mismatch(name: str, observatory: str, dec: np.ndarray, cumulative: np.ndarr
         f"{name} cannot have come from the exposure '{observatory}': {found} of its "
         f"{len(dec)} events lie {side} of declination {worst - 90}°, where {wanted:.0f} are "
         "expected, and no source explains that. Name the observatory that recorded it with "
-        "--observatory, or give --null scrambled if its exposure is not known."
+        f"--observatory, or give {cure} if its exposure is not known."
     )

@@ -5,6 +5,7 @@ each check compares the repeats with the number that chance gives.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 import torch
@@ -24,27 +25,37 @@ _CLUSTER_DEG = (0.1, 0.3, 1.0, 2.0)
 # Twins lie this close, and this many times closer than any third event.
 _TWIN_DEG, _TWIN_ISOLATION = 0.5, 4
 _MIN_TWINS, _UNLIKELY_TWINS = 5, 1e-6
+_MOST_TRIED_FOR_TWINS = 200_000  # Of a longer list, an even sample.
 
 
 def refuse_repeats(events: EventList, steps_deg: np.ndarray, exposure: Exposure) -> None:
     """Refuse repeated rows, and more pairs in one rounding cell than chance explains."""
     cells = np.round(events.written_deg / steps_deg)
-    same_place = _repeats(cells)
-    if len(same_place):
-        same_energy = _repeats(np.column_stack([cells, events.energy_eev]))
-        _refuse_identical_rows(events, same_energy)
-        by_chance = _chance_coincidences(events, exposure, cells, steps_deg)
-        _, counts = np.unique(events.energy_eev, return_counts=True)
-        equal_share = (counts * (counts - 1)).sum() / (len(events) * (len(events) - 1))
-        _refuse_excess(events, same_energy, by_chance * equal_share, "the same position and energy")
-        _refuse_excess(events, same_place, by_chance, "the same position")
+    same_place, place = _repeats(cells @ [2 * np.abs(cells[:, 1]).max() + 1, 1])
+    if not len(same_place):
+        return
+    _, energy, counts = np.unique(events.energy_eev, return_inverse=True, return_counts=True)
+    same_energy, _ = _repeats(place * len(counts) + energy)
+    _refuse_identical_rows(events, same_energy)
+    equal_share = (counts * (counts - 1)).sum() / (len(events) * (len(events) - 1))
+    isotropic = _chance_in_isotropy(events, exposure, steps_deg)
+    clustered = cache(lambda: max(isotropic, _chance_in_clusters(cells, steps_deg)))
+    for pairs, share, what in (
+        (same_energy, equal_share, "the same position and energy"),
+        (same_place, 1, "the same position"),
+    ):
+        if _is_excess(pairs, share * isotropic) and _is_excess(pairs, share * clustered()):
+            raise _listed_twice(events, pairs, what, share * clustered())
 
 
-def _repeats(keys: np.ndarray) -> np.ndarray:
-    """Pair each row that repeats an earlier one with the first of them; ``(n_repeats, 2)``."""
-    _, first, group = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    pairs = np.column_stack([first[group.ravel()], np.arange(len(keys))])
-    return pairs[pairs[:, 0] != pairs[:, 1]]
+def _repeats(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each key that repeats an earlier one with the first of them, ``(n_repeats, 2)``.
+
+    Also returns each key's rank among the distinct ones.
+    """
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    pairs = np.column_stack([first[group], np.arange(len(keys))])
+    return pairs[pairs[:, 0] != pairs[:, 1]], group
 
 
 def _refuse_identical_rows(events: EventList, pairs: np.ndarray) -> None:
@@ -61,17 +72,17 @@ def _refuse_identical_rows(events: EventList, pairs: np.ndarray) -> None:
                 raise _listed_twice(events, agreeing, f"the same position, energy and {heading}")
 
 
-def _chance_coincidences(
-    events: EventList, exposure: Exposure, cells: np.ndarray, steps_deg: np.ndarray
-) -> float:
-    """Return how many pairs share a rounding cell by chance, in isotropy or in a true cluster."""
+def _chance_in_isotropy(events: EventList, exposure: Exposure, steps_deg: np.ndarray) -> float:
+    """Return how many pairs share a rounding cell by chance."""
     lon_step, lat_step = np.radians(steps_deg)
     area = lon_step * lat_step * np.cos(np.radians(events.written_deg[:, 1])).clip(lat_step / 8)
     density = exposure.density(torch.from_numpy(events.directions)).numpy()
-    estimates = [(len(events) - 1) / 2 * np.sum(density * area)]
+    return (len(events) - 1) / 2 * np.sum(density * area)
 
-    # A cluster also fills the cells around. Count the pairs in squares of several sizes.
-    cell_deg = steps_deg.max()
+
+def _chance_in_clusters(cells: np.ndarray, steps_deg: np.ndarray) -> float:
+    """Return the same in a true cluster, which also fills squares of several sizes around."""
+    estimates, cell_deg = [0.0], steps_deg.max()
     half_sides = cell_deg * np.maximum(np.round(np.array(_CLUSTER_DEG) / cell_deg), 1) * 1.001
     tree = KDTree(cells * steps_deg)
     coincident, *within = tree.count_neighbors(tree, [0, *half_sides], p=np.inf)
@@ -83,9 +94,9 @@ def _chance_coincidences(
     return max(estimates)
 
 
-def _refuse_excess(events: EventList, pairs: np.ndarray, by_chance: float, what: str) -> None:
-    if len(pairs) and (by_chance < _RARE or poisson.sf(len(pairs) - 1, by_chance) < _UNLIKELY):
-        raise _listed_twice(events, pairs, what, by_chance)
+def _is_excess(pairs: np.ndarray, by_chance: float) -> bool:
+    is_unlikely = by_chance < _RARE or poisson.sf(len(pairs) - 1, by_chance) < _UNLIKELY
+    return bool(len(pairs) and is_unlikely)
 
 
 def refuse_twins(events: EventList, directions: np.ndarray) -> None:
@@ -95,7 +106,9 @@ def refuse_twins(events: EventList, directions: np.ndarray) -> None:
     density. A true source therefore makes no such excess. Chance is known for events, not for
     pairs, of which only one end may be lone, so each event counts as half a pair.
     """
-    distance, neighbour = KDTree(directions).query(directions, k=3)
+    tree = KDTree(directions, balanced_tree=False)
+    tried = tree.indices[:: math.ceil(len(directions) / _MOST_TRIED_FOR_TWINS)]
+    distance, neighbour = tree.query(directions[tried], k=3)
     is_twin, n_by_chance = _twins(*distance.T[1:])
     n_pairs, by_chance = math.ceil(is_twin.sum() / 2), n_by_chance / 2
     if n_pairs >= _MIN_TWINS and poisson.sf(n_pairs - 1, by_chance) < _UNLIKELY_TWINS:

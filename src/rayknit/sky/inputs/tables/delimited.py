@@ -1,7 +1,9 @@
 """Find the header and the rows of delimited text, among titles and comments."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice, takewhile
 
 import astropy.units as u
@@ -14,6 +16,7 @@ from rayknit.sky.inputs.tables.headings import parse_heading, parse_unit
 
 _DELIMITERS = "\t;|, "
 _MAX_PREAMBLE_LINES = 2000
+_TOP_LINES = 2 * _MAX_PREAMBLE_LINES  # They settle the header, the delimiter and the types.
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|\d+[:hd]\d\d[:m][\d.]+s?)")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _BLANK_OR_RULE = re.compile(r'[# ]*[-=_`\s,;|:+"]*')
@@ -32,6 +35,32 @@ def read_delimited(text: str, name: str, role_of: Callable[[str], str | None]) -
 
     `role_of` tells the headings that mark the header. `name` is for messages.
     """
+    *top, rest = text.split("\n", _TOP_LINES)
+    if len(top) == _TOP_LINES and rest.strip():
+        # Reading line by line is ten times slower, and is needed only if some line is odd.
+        with suppress(InputError, ValueError):
+            return _with_plain_rows(*_read_lines("\n".join(top), name, role_of), rest)
+    return _read_lines(text, name, role_of)[0]
+
+
+def _with_plain_rows(top: Table, delimiter: str, rest: str) -> Table:
+    """Continue a table of numbers. Raises ValueError unless each line is a row just like its."""
+    lines = rest.rstrip().split("\n")
+    if top.has_masked_values or any(one.dtype.kind not in "if" for one in top.itercols()):
+        raise ValueError("not only numbers")
+    # Older versions of NumPy only warn of a fraction in a column of whole numbers, and cut it off.
+    with warnings.catch_warnings(action="error", category=DeprecationWarning):
+        rows = np.loadtxt(lines, top.dtype, None, delimiter.strip(" ") or None, ndmin=1)
+    if len(rows) < len(lines):
+        raise ValueError("empty lines")
+    units = {name: column.unit for name, column in top.columns.items()}
+    numbers = np.append(top.meta["__lines__"], _TOP_LINES + 1 + np.arange(len(rows)))
+    meta = top.meta | {"__lines__": numbers}
+    return Table(np.append(top.as_array(), rows), units=units, meta=meta)
+
+
+def _read_lines(text: str, name: str, role_of: Callable[[str], str | None]) -> tuple[Table, str]:
+    """Return the table and its delimiter."""
     # Word processors and web pages put these in place of a minus sign and a space.
     text = re.sub("[\u2212\u2013]", "-", text).replace("\xa0", " ").replace("\ufeff", "")
     numbered = enumerate(text.split("\n"), 1)
@@ -61,7 +90,7 @@ def read_delimited(text: str, name: str, role_of: Callable[[str], str | None]) -
     comments = [line for n, line in lines.items() if n not in rows and n != header]
     comments += lines.get(header, "").split(" # ")[1:]
     table.meta.update(comments=comments, __lines__=np.array(list(rows)))
-    return table
+    return table, delimiter
 
 
 def with_decimal_points(cells: list[str]) -> list[str]:

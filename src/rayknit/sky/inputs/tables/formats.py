@@ -21,6 +21,7 @@ from rayknit.sky.inputs.tables.frames import FRAME_KEYWORDS
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
+_MOST_OTHER_LINES = 10_000  # of headers and comments
 _FORMATS = "CSV, TSV, whitespace, ECSV, FITS, VOTable, IPAC or a CDS or AAS table"
 _IPAC_HEADER = re.compile(r"(\\.*\n\s*)*(\|.*\| *\n){1,4}[^|\n]*\d[^|\n]*(\n|$)")
 _README_SECTION = r"Byte-by-byte Description.*\s{}\b(?s:.*?------.*?)(?=Byte-by-byte|\Z)"
@@ -123,7 +124,8 @@ def _text_table(text: str, path: Path, role_of: Callable[[str], str | None]) -> 
         raise InputError(f"{path.name} is not UTF-8 text or FITS. Save it as {_FORMATS}.")
     if not text.strip():
         raise InputError(f"{path.name} is empty.")
-    refuse_too_many(text.count("\n"), path.name)
+    if (n_lines := text.count("\n")) > MAX_ROWS + _MOST_OTHER_LINES:
+        refuse_too_many(n_lines, path.name)
     if text.lstrip().startswith("# %ECSV"):
         return _typed_table(ascii.Ecsv(), text)
     if _IPAC_HEADER.match(text.lstrip()):

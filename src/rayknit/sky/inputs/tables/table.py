@@ -133,7 +133,7 @@ class InputTable:
         if values.ndim != 1 or values.dtype.kind not in "iuf":
             values = np.array(list(map(_number, with_decimal_points(self.texts(heading)))))
         elif values.dtype.kind == "f" and values.dtype.itemsize < 8:
-            values = values.astype(str).astype(float)  # 4e19 in single precision is to stay 4e19
+            values = _as_typed(values)
         nulls = (*_SENTINELS, _number(str((column.info.meta or {}).get("null"))))
         missing = getattr(column, "mask", False) | ~np.isfinite(values) | np.isin(values, nulls)
         return np.where(missing, np.nan, values)
@@ -185,6 +185,21 @@ def read_table(source: TableLike, chosen: Mapping[str, str] = {}) -> InputTable:
     if len(table) == 0 or (empty := np.all(list(map(_is_blank, table.itercols())), axis=0)).all():
         raise InputError(f"{name} has no rows, or only empty ones.")
     return InputTable(table, name, chosen, np.arange(1, len(table) + 1), lines)[~empty]
+
+
+def _as_typed(values: np.ndarray) -> np.ndarray:
+    """Widen floats to the shortest decimals that give them, so that 4e19 stays 4e19."""
+    with np.errstate(all="ignore"):
+        wide = values.astype(float)
+        exponent, shortest = np.floor(np.log10(np.abs(wide))), wide
+        for n_digits in range(9, np.finfo(values.dtype).precision - 1, -1):
+            shift = n_digits - 1 - exponent
+            scale = 10 ** np.abs(shift)
+            rounded = np.where(
+                shift > 0, np.rint(wide * scale) / scale, np.rint(wide / scale) * scale
+            )
+            shortest = np.where(rounded.astype(values.dtype) == values, rounded, shortest)
+    return shortest
 
 
 def _number(cell: str) -> float:
