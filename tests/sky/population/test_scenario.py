@@ -196,3 +196,13 @@ def test_the_papers_maps_are_rotated_unless_that_is_turned_off():
 def test_energies_that_the_kernel_cannot_take_never_reach_it(energy_eev):
     with pytest.raises(InputError, match="one row of numbers above 0"):
         Population().draw_given(torch.tensor(energy_eev), sky.get_exposure("ta"), 2, seeded())
+
+
+def test_observatories_with_one_universe_seed_see_the_same_sources():
+    def mean_directions(seed, universe_seed):
+        skies = Population(1e-6, 1000).draw(40, seeded(seed), universe_seed=universe_seed)
+        return sphere.normalised(skies.directions.mean(dim=1))
+
+    first = mean_directions(1, 7)
+    assert 0.95 < (first * mean_directions(2, 7)).sum(dim=1).median() < 1
+    assert (first * mean_directions(2, 8)).sum(dim=1).median() < 0.6

@@ -5,7 +5,8 @@ kept with the lens's and the exposure's share of that bound. What is kept follow
 
     exposure(n) * [continuum + sum over sources k of flux_k * lens(n | source k, rigidity)]
 
-exactly, so the continuum, like any isotropic flux, arrives isotropic.
+exactly, so the continuum, like any isotropic flux, arrives isotropic. Where sources follow the
+matter, each near shell of the continuum is one more source, which is spread over the sky.
 """
 
 import math
@@ -40,6 +41,19 @@ class Sources(NamedTuple):
     density: float
     n_sources: int
     log_luminosity_spread: float
+
+
+class Shells(NamedTuple):
+    """The matter around the first distance nodes. A uniform universe has no shells."""
+
+    overdensity: Array
+    """(n_distances,): the mean density at each node, over the universe's."""
+    places: Array
+    """(n_shells, n_pixels): the share of a shell's sources up to each pixel."""
+    proposals: Array
+    """The same, with each pixel weighted by the bound on its magnification."""
+    faint: Array
+    """(n_distances, n_shells): a shell's weight in the continuum that starts at each node."""
 
 
 class Observer(NamedTuple):
@@ -110,36 +124,49 @@ def _is_seen(acceptance: Array, sin_dec: float, rng: Generator) -> bool:
 
 @kernel
 def _place_sources(
-    sources: Sources, lens: Lens, rng: Generator
+    sources: Sources, shells: Shells, lens: Lens, rng: Generator
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], Array, int]:
     """Draw the brightest sources as a Poisson process in flux.
 
-    Returns their pixels, their distance nodes and the bounds on their magnified fluxes, then the
-    distance node at which the continuum starts.
+    Returns their pixels; their distance nodes and the bounds on their magnified fluxes, each
+    followed by those of the shells; and the distance node at which the continuum starts.
     """
-    n, sigma = sources.n_sources, sources.log_luminosity_spread
-    pixels, nodes, bounds = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n)
+    n, sigma, n_shells = sources.n_sources, sources.log_luminosity_spread, len(shells.places)
+    pixels, nodes, bounds = np.empty(n, np.int64), np.arange(-n, n_shells), np.empty(n + n_shells)
+    densest = shells.overdensity.max()
     # Flux selects by L^(3/2). Its mean, exp(9/8 sigma^2), raises the density of bright sources,
     # and it shifts their ln L by 3/2 sigma^2.
     per_volume = 4.0 / 3.0 * math.pi * sources.density * math.exp(9.0 / 8.0 * sigma**2)
-    count, apparent_mpc = 0.0, 0.0
-    for k in range(n):
-        count += rng.standard_exponential()
+    count, apparent_mpc, k = 0.0, 0.0, 0
+    while k < n:
+        count += rng.standard_exponential() / densest
         apparent_mpc = (count / per_volume) ** (1.0 / 3.0)
         log_luminosity = sigma * (1.5 * sigma + rng.standard_normal())
         nodes[k] = _distance_node(apparent_mpc * math.exp(log_luminosity / 2.0))
-        pixels[k] = int(rng.random() * len(lens.most_rays))
+        if n_shells and densest * rng.random() > shells.overdensity[nodes[k]]:
+            continue
+        if nodes[k] < n_shells:
+            pixels[k] = _choose(shells.places, nodes[k], rng)
+        else:
+            pixels[k] = int(rng.random() * len(lens.most_rays))
         bounds[k] = lens.most_rays[pixels[k]] / RAYS_PER_PIXEL / apparent_mpc**2
-    return pixels, nodes, bounds, _distance_node(apparent_mpc)
+        k += 1
+    edge = _distance_node(apparent_mpc)
+    for shell in range(n_shells):
+        flux = 4.0 * math.pi * sources.density * shells.faint[edge, shell]
+        bounds[n + shell] = flux * shells.proposals[shell, -1]
+    return pixels, nodes, bounds, edge
 
 
 @kernel
 def draw_events(
     sources: Sources,
+    shells: Shells,
     observer: Observer,
     rotations: Array,
     emission_bins: NDArray[np.int64] | None,
     events: PopulationEvents,
+    placing: Generator,
     rng: Generator,
 ) -> None:
     """Fill `events`, with a new universe for each sky.
@@ -151,8 +178,11 @@ def draw_events(
     emission_bins : ndarray, (n_skies, n_events), or None
         With None the energies are drawn too. Otherwise `events` holds them already, and these are
         the energy bins whose spectra decide each event's source and charge.
+    placing, rng
+        The random numbers of the universes, and of the events.
     """
-    spectra, continuum, n = sources.spectra, sources.continuum, sources.n_sources
+    spectra, continuum, n_single = sources.spectra, sources.continuum, sources.n_sources
+    n, proposals = n_single + len(shells.places), shells.proposals
     starts, arrivals, most_rays = observer.lens
     centres, acceptance, resolution = observer.pixels, observer.acceptance, observer.resolution_rad
     directions, energies, charges, origins = events
@@ -178,7 +208,7 @@ def draw_events(
         by_energy[0] = np.cumsum(by_energy[0])
 
     for sky in range(len(directions)):
-        pixels, nodes, bounds, edge = _place_sources(sources, observer.lens, rng)
+        pixels, nodes, bounds, edge = _place_sources(sources, shells, observer.lens, placing)
         hidden = np.zeros((n_bins, n), np.bool_)
         accumulate(nodes, bounds, edge, hidden)
         for event in range(directions.shape[1]):
@@ -210,7 +240,8 @@ def draw_events(
                 rigidity = energy * observer.energy_scale / CHARGES[group] / observer.field_strength
                 if observer.energy_resolution > 0.0:
                     rigidity *= math.exp(observer.energy_resolution * rng.standard_normal())
-                row, pixel = min(rigidity_bin(rigidity), len(arrivals) - 1), pixels[k]
+                row = min(rigidity_bin(rigidity), len(arrivals) - 1)
+                pixel = pixels[k] if k < n_single else _choose(proposals, nodes[k], rng)
                 ray = starts[pixel, row] + int(rng.random() * most_rays[pixel])
                 if ray >= starts[pixel + 1, row]:
                     continue
@@ -221,4 +252,4 @@ def draw_events(
             directions[sky, event, 0], directions[sky, event, 1] = x, y
             directions[sky, event, 2] = z
             energies[sky, event], charges[sky, event] = energy, CHARGES[group]
-            origins[sky, event] = k
+            origins[sky, event] = k if k < n_single else CONTINUUM

@@ -3,24 +3,35 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import PlainSerializer
 from torch import Tensor
 
 from rayknit.core import sphere
+from rayknit.core.parallel import piece_generator
 from rayknit.core.settings import Share, validated, within
 from rayknit.errors import InputError
 from rayknit.sky.inputs import get_exposure
 from rayknit.sky.physics.exposure import SIN_DEC, Exposure
 from rayknit.sky.physics.galaxy.fields import field_name
-from rayknit.sky.physics.galaxy.lens import LOCAL_TURBULENCE, PAPER, Lens, Optics, lens
-from rayknit.sky.physics.galaxy.maps import pixel_directions
-from rayknit.sky.physics.propagation import CHARGES, ENERGY_EDGES_EEV
+from rayknit.sky.physics.galaxy.lens import (
+    LOCAL_TURBULENCE,
+    PAPER,
+    RAYS_PER_PIXEL,
+    Lens,
+    Optics,
+    lens,
+)
+from rayknit.sky.physics.galaxy.maps import N_PIXELS, pixel_directions
+from rayknit.sky.physics.propagation import CHARGES, DISTANCES_MPC, ENERGY_EDGES_EEV
 from rayknit.sky.physics.spectrum import Energies, Spectrum
-from rayknit.sky.population.drawing import Observer, PopulationEvents, Sources, draw_events
-from rayknit.sky.population.universe import Universe, arrivals
+from rayknit.sky.population.drawing import Observer, PopulationEvents, Shells, Sources, draw_events
+from rayknit.sky.population.matter import Matter
+from rayknit.sky.population.universe import Universe, arrivals, continuum_weights
 from rayknit.sky.simulate.null import Background
 from rayknit.sky.simulate.single_source import EventCount, ObservatorySetting
 from rayknit.sky.skies import Skies
@@ -35,8 +46,10 @@ MEMBER_SHARE, MEMBER_COUNT = 0.005, 3
 _NEGLIGIBLE_SHARE, _N_RESOLUTIONS = 1e-6, 2
 # A weaker field crowds the events into so few bins of the lens that the smearing, which the lens
 # holds too, would be off by more than 12% at 6 EV.
-_WEAKEST_WITH_SMEARING = 0.2
+WEAKEST_WITH_SMEARING = 0.2
 _SMEARING_RIGIDITY_EV = 10
+
+_MatterSetting = Annotated[str | Path | Matter, PlainSerializer(Matter.record)]
 
 
 @dataclass(frozen=True)
@@ -59,9 +72,23 @@ def _energy_bins(universe: Universe, measured_eev: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(16)
-def _cumulative_spectra(universe: Universe) -> tuple[np.ndarray, np.ndarray]:
+def _cumulative_spectra(universe: Universe, n_shells: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the spectra of a source, and of the continuum beyond the shells of matter."""
     source, continuum = arrivals(universe)
+    if n_shells:
+        continuum = np.tensordot(continuum_weights(universe)[:, n_shells:], source[n_shells:], 1)
     return source.cumsum(axis=2), continuum.cumsum(axis=2)
+
+
+@lru_cache(4)
+def _shells(matter: Matter | None, universe: Universe, optics: Optics, lowest_ev: float) -> Shells:
+    density = np.empty((0, N_PIXELS)) if matter is None else matter.density.astype(float)
+    means, overdensity = density.mean(axis=1), np.ones_like(DISTANCES_MPC)
+    overdensity[: len(means)] = means
+    shares = density / (N_PIXELS * means[:, None])
+    proposals = shares * lens(optics, lowest_ev).most_rays / RAYS_PER_PIXEL
+    faint = np.ascontiguousarray(continuum_weights(universe)[:, : len(means)] * means)
+    return Shells(overdensity, shares.cumsum(axis=1), proposals.cumsum(axis=1), faint)
 
 
 @lru_cache(64)
@@ -84,7 +111,8 @@ class Population:
         ``"paper"`` for the laws D/R and T/R from the maps of JF12; or a field to track through,
         ``"jf12"`` or ``"uf23-base"`` and so on.
     rotate
-        Rotate the field at random for each sky. By default only ``"paper"`` is.
+        Rotate the field at random for each sky. By default only ``"paper"`` is, and only in a
+        uniform universe.
     field_strength
         A factor on the Galaxy's regular and random fields.
     turbulence
@@ -95,6 +123,9 @@ class Population:
     spectrum
         If set, energies from this spectrum replace the simulated ones, rank for rank, before the
         deflection. The paper does so for AGASA. It must start at `min_energy_eev`.
+    matter
+        A `Matter`, or the file of its catalogue, for the sources to follow. `density` is then the
+        mean over the universe. Without it they are spread uniformly.
     """
 
     density: Annotated[float, within(*DENSITY_RANGE)] = 1e-3
@@ -109,15 +140,20 @@ class Population:
     angular_resolution_deg: Annotated[float, within(1, 30)] = 1.0
     energy_resolution: Share = 0.0
     spectrum: Spectrum | None = None
+    matter: _MatterSetting | None = None
 
     def __post_init__(self) -> None:
+        if self.matter is not None and self.rotate:
+            raise InputError("A field cannot be rotated against the matter. Leave rotate out.")
+        if isinstance(self.matter, str | Path):
+            object.__setattr__(self, "matter", Matter(self.matter))
         if self.spectrum and self.spectrum.min_energy_eev != self.min_energy_eev:
             raise InputError(
                 f"The spectrum starts at {self.spectrum.min_energy_eev:g} EeV and the threshold is "
                 f"{self.min_energy_eev:g} EeV. Give both the same min_energy_eev."
             )
-        if self.universe.smearing_deg and self.field_strength < _WEAKEST_WITH_SMEARING:
-            raise InputError(f"Smearing needs a field_strength from {_WEAKEST_WITH_SMEARING} up.")
+        if self.universe.smearing_deg and self.field_strength < WEAKEST_WITH_SMEARING:
+            raise InputError(f"Smearing needs a field_strength from {WEAKEST_WITH_SMEARING} up.")
         name = PAPER if self.field.lower() == PAPER else field_name(self.field)
         object.__setattr__(self, "field", name)
         if self.min_energy_eev * self.universe.energy_scale < ENERGY_EDGES_EEV[0]:
@@ -137,6 +173,11 @@ class Population:
 
     def lens(self) -> Lens:
         """Return the Galaxy's lens. The first call for a field computes it, and caches it."""
+        return lens(*self._optics)
+
+    @cached_property
+    def _optics(self) -> tuple[Optics, float]:
+        """What the lens is made of, and the rigidity that it must reach down to."""
         flux = self._flux_by_group()
         heaviest = CHARGES[flux > _NEGLIGIBLE_SHARE * flux.sum()].max()
         lowest_eev, strength = self.min_energy_eev * self.universe.energy_scale, self.field_strength
@@ -144,11 +185,17 @@ class Population:
         # The lens is read at the rigidity over the field's strength, which must spare the smearing.
         smearing = _SMEARING_RIGIDITY_EV * math.radians(self.universe.smearing_deg)
         optics = Optics(self.field, self.turbulence, smearing and round(smearing / strength, 9))
-        return lens(optics, lowest_ev / max(strength, 1))
+        return optics, float(lowest_ev / max(strength, 1))
 
-    def draw(self, n_skies: int, generator: torch.Generator) -> Skies:
-        """Draw skies with their members, on the generator's device."""
-        events = self.draw_events(n_skies, generator)
+    def draw(
+        self, n_skies: int, generator: torch.Generator, *, universe_seed: int | None = None
+    ) -> Skies:
+        """Draw skies with their members, on the generator's device.
+
+        Populations that differ only in their observatory see the same sources, sky for sky, if
+        they are given the same `universe_seed` and `n_skies`.
+        """
+        events = self.draw_events(n_skies, generator, universe_seed=universe_seed)
         source = torch.from_numpy(events.source).long() + 1
         counts = source.new_zeros(n_skies, self.universe.n_sources + 1)
         counts.scatter_add_(1, source, source.clamp(max=1))
@@ -156,14 +203,16 @@ class Population:
         directions, energy_eev = map(torch.from_numpy, events[:2])
         return Skies(directions, energy_eev, member=member).to(generator.device)
 
-    def draw_events(self, n_skies: int, generator: torch.Generator) -> PopulationEvents:
+    def draw_events(
+        self, n_skies: int, generator: torch.Generator, *, universe_seed: int | None = None
+    ) -> PopulationEvents:
         """Draw skies as arrays, with each event's charge and source."""
-        shape = n_skies, self.n_events
+        shape, seen = (n_skies, self.n_events), (self.exposure, generator, universe_seed)
         if self.spectrum is None:
-            return self._events(np.empty(shape, np.float32), None, self.exposure, generator)
+            return self._events(np.empty(shape, np.float32), None, *seen)
         energy_eev = self.spectrum.sample(shape, generator).cpu().numpy()
         simulated_eev = self._of_equal_rank(energy_eev, generator)
-        return self._events(energy_eev, simulated_eev, self.exposure, generator)
+        return self._events(energy_eev, simulated_eev, *seen)
 
     def draw_given(
         self,
@@ -172,6 +221,8 @@ class Population:
         n_skies: int,
         generator: torch.Generator,
         by_rank: bool = False,
+        *,
+        universe_seed: int | None = None,
     ) -> Skies:
         """Draw skies that have a list's energies, ``(n_events,)``, and follow its exposure.
 
@@ -182,7 +233,7 @@ class Population:
             raise InputError("The energies must be one row of numbers above 0.")
         energies = np.tile(energy_eev.float().cpu().numpy(), (n_skies, 1))
         simulated_eev = self._of_equal_rank(energies, generator) if by_rank else energies
-        events = self._events(energies, simulated_eev, exposure, generator)
+        events = self._events(energies, simulated_eev, exposure, generator, universe_seed)
         return Skies(*map(torch.from_numpy, events[:2])).to(generator.device)
 
     def _flux_by_group(self) -> np.ndarray:
@@ -201,14 +252,17 @@ class Population:
         simulated_eev: np.ndarray | None,
         exposure: Exposure,
         generator: torch.Generator,
+        universe_seed: int | None = None,
     ) -> PopulationEvents:
         universe, shape = self.universe, energy_eev.shape
-        if self.field == PAPER if self.rotate is None else self.rotate:
-            rotations = sphere.random_rotations(shape[0], generator).cpu()
+        if (self.field == PAPER and not self.matter) if self.rotate is None else self.rotate:
+            turning = generator if universe_seed is None else piece_generator(universe_seed)
+            rotations = sphere.random_rotations(shape[0], turning).cpu()
         else:
             rotations = sphere.galactic_to_icrs(torch.eye(3)).T.expand(shape[0], 3, 3)
+        shells = _shells(self.matter, universe, *self._optics)
         sources = Sources(
-            *_cumulative_spectra(universe),
+            *_cumulative_spectra(universe, len(shells.places)),
             self.density,
             universe.n_sources,
             universe.luminosity_spread_dex * math.log(10),
@@ -228,5 +282,7 @@ class Population:
         bins = None if simulated_eev is None else _energy_bins(universe, simulated_eev)
         seed = torch.randint(2**62, (), generator=generator, device=generator.device)
         rng = np.random.default_rng(int(seed))
-        draw_events(sources, observer, rotations.double().contiguous().numpy(), bins, events, rng)
+        placing = rng if universe_seed is None else np.random.default_rng(universe_seed)
+        turns = rotations.double().contiguous().numpy()
+        draw_events(sources, shells, observer, turns, bins, events, placing, rng)
         return events

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import make_interp_spline
+from scipy.special import ndtr
 
 from rayknit.core.settings import validated, within
 from rayknit.errors import InputError
@@ -23,7 +24,7 @@ _N_LUMINOSITIES = 15  # Nodes of the Gauss-Hermite quadrature.
 
 @validated
 class Universe:
-    """Sources that are spread uniformly and emit alike.
+    """Sources that emit alike.
 
     The defaults are the paper's: a solution of Auger's combined fit (JCAP 04 (2017) 038).
 
@@ -89,3 +90,14 @@ def arrivals(universe: Universe) -> Arrivals:
     starts = DISTANCES_MPC * np.exp((sigma**2 + sigma * nodes[:, None]) / 2)
     from_starts = make_interp_spline(DISTANCES_MPC, beyond, 1)(starts.clip(*DISTANCES_MPC[[0, -1]]))
     return Arrivals(source, math.exp(sigma**2 / 2) * np.average(from_starts, 0, weights))
+
+
+def continuum_weights(universe: Universe) -> NDArray[np.float64]:
+    """Return each distance's part in `Arrivals.continuum`, ``(n_distances, n_distances)``.
+
+    A row times `Arrivals.source` gives the continuum that starts at the row's distance.
+    """
+    sigma = max(universe.luminosity_spread_dex * math.log(10), 1e-9)
+    # As in `arrivals`: the share of the luminosity in sources that look faint enough.
+    faint = ndtr(2 * np.log(DISTANCES_MPC / DISTANCES_MPC[:, None]) / sigma - sigma)
+    return math.exp(sigma**2 / 2) * faint * np.gradient(DISTANCES_MPC)

@@ -81,16 +81,17 @@ def rigidity_bin(rigidity_ev: float) -> int:
     return int(math.log(1.0 + _KNEE_EV / rigidity_ev) / _BIN_WIDTH)
 
 
-def _lead_back(optics: Optics, rigidity_ev: float) -> tuple[torch.Tensor, torch.Tensor]:
+@lru_cache(maxsize=_BIN_COUNTS[1])  # One field's rays serve its lenses of every smearing.
+def _lead_back(field: str, rigidity_ev: float) -> tuple[torch.Tensor, torch.Tensor]:
     """Return each arrival pixel's source direction in the regular field, and its T."""
-    if optics.field == PAPER:
+    if field == PAPER:
         laws, arrivals = maps.straight_line_map(), torch.tensor(pixel_directions())
         coherent = torch.tensor(laws.coherent, dtype=torch.float64)
         angle = coherent.norm(dim=-1) / rigidity_ev
         sources = sphere.move(arrivals, sphere.normalised(coherent), angle)
         return sources, torch.tensor(laws.turbulent)
     rigidities = np.full(N_PIXELS, rigidity_ev)
-    tracked, turbulent = track(pixel_directions(), rigidities, FIELDS[optics.field], _TOLERANCE)
+    tracked, turbulent = track(pixel_directions(), rigidities, FIELDS[field], _TOLERANCE)
     trapped = np.isnan(turbulent)
     tracked[trapped], turbulent[trapped] = pixel_directions()[trapped], _TRAPPED_BLUR * rigidity_ev
     return torch.tensor(tracked), torch.tensor(turbulent)
@@ -98,7 +99,7 @@ def _lead_back(optics: Optics, rigidity_ev: float) -> tuple[torch.Tensor, torch.
 
 def _build_bin(optics: Optics, index: int) -> dict[str, np.ndarray]:
     rigidity_ev = _KNEE_EV / math.expm1((index + 0.5) * _BIN_WIDTH)
-    sources, turbulent = _lead_back(optics, rigidity_ev)
+    sources, turbulent = _lead_back(optics.field, rigidity_ev)
     if optics.turbulence is not None:
         turbulent = torch.full_like(turbulent, optics.turbulence)
     variance = (turbulent**2 - LOCAL_TURBULENCE**2).clamp(min=0) + optics.smearing**2
@@ -121,7 +122,7 @@ def _assemble(optics: Optics, n_bins: int) -> Lens:
         partial(_build_bin, optics),
         range(n_bins),
         f"Making the lens of {optics.field}",
-        key=[optics, source_digest(_lead_back), sha256(maps.TABLE)],
+        key=[optics, source_digest(_build_bin), sha256(maps.TABLE)],
     )
     counts = np.stack([piece["counts"] for piece in bins], axis=1)
     starts = np.pad(counts, ((1, 0), (0, 0))).cumsum(axis=0, dtype=np.int32)
