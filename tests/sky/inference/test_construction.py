@@ -15,6 +15,7 @@ def mean_score(density):
 
 
 def find_bound(score, kind, random, n_skies=2000, shift=mean_score):
+    """Return the limit of a construction, or the upper one."""
     scores = [np.empty(0) for _ in DENSITIES]
 
     def simulate(wanted):
@@ -23,8 +24,12 @@ def find_bound(score, kind, random, n_skies=2000, shift=mean_score):
             scores[index] = np.append(scores[index], more)
         return scores
 
-    test = construction.Test.of(score, random.normal(size=2 * n_skies), kind)
-    return test.bound(DENSITIES, construction.scan(simulate, len(DENSITIES), test, [], n_skies))
+    test = construction.Test.upper(score)
+    if kind != "upper":
+        test = construction.Test.of(score, random.normal(size=2 * n_skies), kind)
+    return test.bound(
+        DENSITIES, construction.scan(simulate, len(DENSITIES), {test: test.skies_for(n_skies)})
+    )
 
 
 @pytest.mark.parametrize(("kind", "score"), [("cls", -1.5), ("cls", 0), ("cls", 3), ("plain", 0)])
@@ -44,6 +49,26 @@ def test_coverage(kind, expected):
     observed = norm.ppf((np.arange(400) + 0.5) / 400, mean_score(truth))
     excluded = [find_bound(score, kind, random, 500).rank > truth for score in observed]
     assert np.mean(excluded) == pytest.approx(expected, abs=0.017)
+
+
+def test_the_upper_limit_is_the_exact_one_and_its_error_is_its_scatter():
+    exact = brentq(lambda rho: norm.sf(3 - mean_score(rho)) - 0.05, 1e-7, 10)
+    bounds = [find_bound(3, "upper", np.random.default_rng(seed)) for seed in range(60)]
+    found = np.array([bound.density for bound in bounds])
+    assert np.median(found) == pytest.approx(exact, rel=0.1)
+    assert np.median([bound.error for bound in bounds]) == pytest.approx(found.std(), rel=0.4)
+
+
+@pytest.mark.parametrize("truth", [2e-4, 2e-2])
+def test_the_upper_limit_covers(truth):
+    random, observed = np.random.default_rng(0), norm.ppf((np.arange(200) + 0.5) / 200)
+    bounds = [find_bound(mean_score(truth) + noise, "upper", random, 1000) for noise in observed]
+    assert np.mean([bound.rank < truth for bound in bounds]) == pytest.approx(0.05, abs=0.016)
+
+
+def test_an_upper_limit_beyond_the_scan_says_on_which_side():
+    random = np.random.default_rng(0)
+    assert [find_bound(score, "upper", random).outside for score in (0, 60)] == ["above", "below"]
 
 
 def test_cls_never_excludes_without_sensitivity_and_the_plain_construction_does():
@@ -78,7 +103,7 @@ def test_with_few_skies_no_density_far_above_the_limit_looks_excluded():
 
     for _ in range(20):
         scores, test = [None] * len(DENSITIES), construction.Test(-1, norm.cdf(-1), 200)
-        levels = test.levels(construction.scan(simulate, len(DENSITIES), test, [], 100))
+        levels = test.levels(construction.scan(simulate, len(DENSITIES), {test: 100}))
         assert (levels[DENSITIES > 0.5] > 0.05).all()
 
 

@@ -1,22 +1,30 @@
 import json
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from astropy.table import Table
+from scipy.stats import ks_2samp, kstest
 
 from rayknit import InputError, sky
 from rayknit.core import sphere
 from rayknit.core.parallel import Workers, piece_generator
 from rayknit.output import digest
-from rayknit.report.sky_limit import FILES, scan_figure, write_limit
+from rayknit.report.sky_circles import ListMaps
+from rayknit.report.sky_limit import FILES, write_limit
+from rayknit.report.sky_limit.figures import scan_figure
 from rayknit.sky.inference.density import limit as limits
 from rayknit.sky.inference.density.assumptions import LimitSettings
+from rayknit.sky.inference.density.region import SimulatedList, draw_lists
+from rayknit.sky.inference.nulls import null_skies
 from rayknit.sky.population.scenario import Population
 
 DETECTOR = {"angular_resolution_deg": 1, "energy_resolution": 0.07}
-QUICK = LimitSettings(n_skies=300, lowest_density=1e-6, highest_density=1e-1, **DETECTOR)
+SCAN = {"lowest_density": 1e-6, "highest_density": 0.1, "smearing_scan_deg": [0]}
+QUICK = LimitSettings(n_skies=300, **SCAN, **DETECTOR)
 
 
 def as_table(skies, index=0):
@@ -37,6 +45,12 @@ def result(events):
     return sky.limit(events, "ta", seed=1, settings=QUICK)
 
 
+@pytest.fixture
+def no_maps(monkeypatch):
+    """Leave out the report's slowest section."""
+    monkeypatch.setattr(ListMaps, "add_circles", lambda *_: None)
+
+
 def test_isotropic_data_get_a_limit_inside_the_scan(result):
     (scan,) = result.fields
     low, median, high = (bound.density for bound in scan.expected)
@@ -44,6 +58,8 @@ def test_isotropic_data_get_a_limit_inside_the_scan(result):
     assert (result.density_limit > median) == (result.p_value > 0.5)
     assert (scan.levels[scan.densities < result.density_limit] < 0.05).all()
     assert (result.n_events, result.confidence, result.reason) == (80, 0.95, None)
+    assert result.density_interval == (result.density_limit, None)
+    assert "compatible with isotropy" in result.upper_reason
     assert f"density > {scan.in_words(scan.observed)}" in str(result)
 
 
@@ -116,10 +132,10 @@ def test_the_lists_own_threshold_counts_and_its_order_does_not(events, result):
     assert other.density_limit == pytest.approx(result.density_limit, rel=1e-3)
 
 
-def test_the_command_writes_its_files(events, result, rayknit, tmp_path):
+def test_the_command_writes_its_files(events, result, rayknit, tmp_path, no_maps):
     path, out = tmp_path / "<b>list.csv", tmp_path / "out"
     events.write(path)
-    changes = DETECTOR | {"lowest_density": 1e-6, "highest_density": 0.1}
+    changes = DETECTOR | SCAN
     (tmp_path / "quick.toml").write_text("\n".join(f"{k} = {v}" for k, v in changes.items()))
     arguments = "sky", "limit", path, "--observatory", "ta", "--seed", 1, "--out", out
     arguments += "--settings", tmp_path / "quick.toml", "--n-skies", 300
@@ -128,6 +144,10 @@ def test_the_command_writes_its_files(events, result, rayknit, tmp_path):
     assert (record["n_events"], record["confidence"], record["field"]) == (80, 0.95, "jf12")
     assert (record["density_limit"], record["p_value"]) == (result.density_limit, result.p_value)
     assert record["provenance"]["model"]["sha256"] == sky.load_model("population").sha256
+    # What the first version wrote is still there.
+    stored = json.loads((Path(__file__).parents[2] / "formats/sky-limit-1.json").read_text())
+    for old, new in (stored, record), (stored["fields"][0], record["fields"][0]):
+        assert old.keys() <= new.keys()
     assert len(Table.read(out / "scan.ecsv")) == 11
     html = (out / "report.html").read_text()
     assert "&lt;b&gt;list.csv" in html
@@ -145,14 +165,16 @@ def test_all_fields_report_each_and_the_weakest(events, result, tmp_path, monkey
     record = json.loads((tmp_path / "result.json").read_text())
     assert [field["density_limit"] for field in record["fields"]] == [paper, jf12]
     assert (tmp_path / "fields.png").exists()
-    assert {file.name for file in tmp_path.iterdir()} == set(FILES)
+    assert {file.name for file in tmp_path.iterdir()} == set(FILES) - {"region.png", "matter.png"}
 
 
 @pytest.mark.parametrize(
     ("scanned", "side", "reason"),
     [((1e-8, 1e-7), "above", "Every density"), ((1.0, 10.0), "below", "Not even the lowest")],
 )
-def test_a_limit_beyond_the_scan_is_null_with_a_reason(events, tmp_path, scanned, side, reason):
+def test_a_limit_beyond_the_scan_is_null_with_a_reason(
+    events, tmp_path, scanned, side, reason, no_maps
+):
     settings = replace(QUICK, lowest_density=scanned[0], highest_density=scanned[1])
     write_limit(sky.limit(events, "ta", settings=settings), tmp_path)
     record = json.loads((tmp_path / "result.json").read_text())
@@ -182,6 +204,89 @@ def test_the_true_density_is_seldom_excluded(by_rank):
     # CL_s+b at the true density is uniform, so 5% are excluded, and CLs excludes fewer.
     assert np.mean(np.array(levels) < 0.05) < 0.1
     assert np.mean(levels) == pytest.approx(0.5, abs=0.07)
+
+
+def pair(density, **changes):
+    """Return how Auger and Telescope Array see one population."""
+    detectors = {"auger": (40, 1.0, 0.07), "ta": (25, 1.5, 0.2)}
+    return [
+        Population(
+            density, n, site, angular_resolution_deg=angle, energy_resolution=energy, **changes
+        )
+        for site, (n, angle, energy) in detectors.items()
+    ]
+
+
+def test_a_pairs_level_at_the_true_density_and_its_p_value_are_uniform():
+    # The lists draw their own energies, on which each level then conditions.
+    model, generator, levels = sky.load_model("population"), piece_generator(4), []
+    populations = pair(1e-5, field="jf12")
+    seen = [one.draw(50, generator, universe_seed=3) for one in populations]
+    data = sky.Dataset.read([as_table(skies) for skies in seen], ["auger", "ta"], 40)
+    directions, energies = (
+        torch.cat([getattr(skies, name) for skies in seen], dim=1)
+        for name in ("directions", "energy_eev")
+    )
+    measured = model.evaluate(sky.Skies(directions, energies), data.null_exposure)
+
+    def scores(populations, index, n_skies):
+        lists = [
+            SimulatedList(one, skies.energy_eev[index], one.exposure)
+            for one, skies in zip(populations, seen, strict=True)
+        ]
+        return model.evaluate(draw_lists(lists, True, n_skies, generator), data.null_exposure)
+
+    for index, score in enumerate(measured):
+        levels.append(float((scores(populations, index, 40) <= score).float().mean()))
+    assert kstest(levels, "uniform").pvalue > 0.01
+    # With so many sources the skies are those of the null.
+    first = sky.Skies.from_arrays(data.directions, data.energy_eev, None, data.recorded_by)
+    null = model.evaluate(
+        null_skies(data, first, "isotropic").draw(500, generator), data.null_exposure
+    )
+    assert ks_2samp(scores(pair(100.0, field="jf12"), 0, 300), null).pvalue > 0.01
+
+
+def test_a_clustered_pair_gets_an_interval_and_a_region(rayknit, tmp_path, monkeypatch, no_maps):
+    monkeypatch.setattr(limits, "Precision", partial(sky.Precision, 1, 0.01, min_skies=200))
+    truth, paths = 1e-5, [tmp_path / "south.csv", tmp_path / "north.csv"]
+    for index, (one, path) in enumerate(zip(pair(truth), paths, strict=True)):
+        skies = replace(one, n_events=2 * one.n_events).draw(
+            1, piece_generator(index), universe_seed=1
+        )
+        table = as_table(skies)
+        table["energy"] *= 1 + index / 4
+        table.write(path)
+    (tmp_path / "scan.toml").write_text("lowest_density = 1e-8\nhighest_density = 0.1")
+    status, printed, _ = rayknit(
+        *("sky", "limit", *paths, "--observatory", "auger", "--observatory", "ta"),
+        *("--energy-scale", 1, 0.8, "--field", "paper", "--smearing-scan", 12, "--n-skies", 100),
+        *("--settings", tmp_path / "scan.toml", "--out", tmp_path / "out"),
+    )
+    record = json.loads((tmp_path / "out/result.json").read_text())
+    (low, high), (sharp, smeared) = record["density_interval"], record["region"]
+    assert (status, record["n_events"], record["interval_confidence"]) == (0, 130, 0.9)
+    assert low == record["density_limit"] < truth < record["density_upper_limit"] == high
+    assert (sharp["smearing_deg"], sharp["density_limit"], smeared["smearing_deg"]) == (0, low, 12)
+    assert record["any_smearing"]["density_limit"] == smeared["density_limit"] < low / 2
+    assert [one["observatory"]["energy_resolution"] for one in record["lists"]] == [0.07, 0.2]
+    assert record["lowest_energy_eev"] == pytest.approx(40, abs=0.5)
+    assert "any smearing, 0 to 12°" in printed
+    table = Table.read(tmp_path / "out/region.ecsv")
+    allowed = table["density"][table["allowed"] & (table["smearing"] == 0)]
+    assert low < allowed.min() < 3.2 * low
+    assert high / 3.2 < allowed.max() < high
+    assert (tmp_path / "out/region.png").exists()
+
+
+def test_sources_that_follow_2mrs_raise_the_limit(shared, events, result, tmp_path, no_maps):
+    path = shared / "sky/data/2mrs.csv.gz"
+    found = sky.limit(events, "ta", seed=1, settings=QUICK, matter=path)
+    assert found.weakest.observed.rank > result.density_limit
+    assert found.provenance["inputs"][0]["name"] == path.name
+    write_limit(found, tmp_path)
+    assert json.loads((tmp_path / "result.json").read_text())["matter"]["depth_mpc"] == 210
+    assert "follow 2mrs.csv.gz" in str(found)
 
 
 def test_a_dask_client_gives_the_same_limit(events, result):
@@ -214,6 +319,11 @@ def test_events_far_above_the_cut_off_decide_only_a_conditional_limit(events, re
         (("--observatory", "ta", "--min-energy", 200), "", "too few events"),
         (("--observatory", "ta"), "[universe]\nindex = 2", "Unknown setting 'universe.index'"),
         (("--observatory", "ta"), "lowest_density = 50", "below highest_density"),
+        (("--observatory", "ta", "--smearing-scan", 200), "", "must be from 0 to 180"),
+        (("--observatory", "ta", "--smearing-scan", 5), "field_strength = 0", "needs a field_str"),
+        (("--observatory", "ta", "--confidence", 95), "", "confidence must be from"),
+        (("--observatory", "ta", "--flux-column", "S"), "", "no --matter"),
+        (("--observatory", "ta", "--energy-resolution", 0.1), "energy_resolution = 0", "Keep one"),
         (("--observatory", "ta", "--n-skies", 10**9), "", "n_skies must be from"),
     ],
 )
