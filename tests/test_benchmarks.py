@@ -30,6 +30,11 @@ RUNS = {
     "sky_search_checks.uniform": ({"tests": ["top-hat"], "n_lists": 9, "n_null": 9}, r"given .*%"),
     "sky_search_checks.fitted": ({"tests": ["top-hat"], "n_lists": 2}, r"fitted \| top-hat .*%"),
     "sky_search_checks.gain": ({"tests": ["top-hat"], "n_skies": 2, "n_null": 9}, r"% \| \d+%"),
+    "sky_dipole_coverage.main": ({"n_skies": 2, "cases": [({"ta": 50}, 0)]}, r"dipole: .* below"),
+    "sky_density_coverage.main": (
+        {"n_lists": 2, "cases": [({"ta": 20}, 0, False)], "densities": [1e-5], "n_skies": 100},
+        r"1e-05( \| [01]\.\d+){4}",
+    ),
     "sky_source_fit.main": ({"n_skies": 1}, r"40 nitrogen \| 1 \|"),
     "sky_origin_coverage.main": ({"n_events": 1, "cases": [(60, 2)]}, r"true field: .*%"),
     "sky_tails.exact": ({"n_seeds": 2}, r"estimate / truth = (0\.[6-9]|1\.[0-4])"),

@@ -13,7 +13,17 @@ _HALVES = {
     "stereo": "Direction, energy and particle type of a Cherenkov array's events.",
 }
 _COMMANDS = {
-    "sky": ("search", "limit", "origin", "simulate", "train", "sensitivity", "tune", "tables"),
+    "sky": (
+        "search",
+        "limit",
+        "dipole",
+        "origin",
+        "simulate",
+        "train",
+        "sensitivity",
+        "tune",
+        "tables",
+    ),
     "stereo": ("train", "apply", "evaluate", "irf", "show", "export", "tune"),
 }
 

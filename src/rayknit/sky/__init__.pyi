@@ -6,6 +6,8 @@ from .inference.density.assumptions import LimitSettings as LimitSettings
 from .inference.density.limit import limit as limit
 from .inference.density.results import LimitResult as LimitResult
 from .inference.energy_scan import EnergyScan as EnergyScan
+from .inference.large_scale.analysis import dipole as dipole
+from .inference.large_scale.results import DipoleResult as DipoleResult
 from .inference.search import SearchResult as SearchResult
 from .inference.search import search as search
 from .inference.sensitivity import Sensitivity as Sensitivity
@@ -34,6 +36,7 @@ from .physics.dipole import Dipole as Dipole
 from .physics.exposure import Exposure as Exposure
 from .physics.galaxy.tracker import backtrack as backtrack
 from .physics.spectrum import Spectrum as Spectrum
+from .population.matter import Matter as Matter
 from .population.scenario import Population as Population
 from .population.universe import Universe as Universe
 from .presets import train as train

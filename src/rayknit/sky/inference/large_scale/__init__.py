@@ -1,0 +1,1 @@
+"""The first harmonic in right ascension, the dipole and the quadrupole of event lists."""
