@@ -37,6 +37,7 @@ RUNS = {
     ),
     "sky_source_fit.main": ({"n_skies": 1}, r"40 nitrogen \| 1 \|"),
     "sky_origin_coverage.main": ({"n_events": 1, "cases": [(60, 2)]}, r"true field: .*%"),
+    "sky_correlation_speed.peer_agrees": ({}, r"NumPy \d+\.\d, rayknit \d"),
     "sky_tails.exact": ({"n_seeds": 2}, r"estimate / truth = (0\.[6-9]|1\.[0-4])"),
     "sky_tails.counted": ({"n_skies": 2500, "n_seeds": 2}, r"truth = (0\.[6-9]|1\.[0-4])"),
 }

@@ -15,6 +15,7 @@ _HALVES = {
 _COMMANDS = {
     "sky": (
         "search",
+        "correlate",
         "limit",
         "dipole",
         "origin",

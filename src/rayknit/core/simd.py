@@ -8,6 +8,7 @@ Vectors take ``+ - * /``, ``max`` and ``min``, also with a scalar. Arrays are C-
 float32, addressed by their flat index, with no check of the bounds.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,7 @@ _intrinsic: Callable[[Callable], Any] = numba.extending.intrinsic
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
+_BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
 class _Vector(types.Type):
@@ -174,6 +176,26 @@ def lane_max(typing: Any, vector: Any) -> Any:
         return _call(builder, "vector.reduce.fmax", ir.FloatType(), vector, flags=("nnan",))
 
     return types.float32(vector), _on_vectors(emit)
+
+
+@_intrinsic
+def log(typing: Any, vector: Any) -> Any:
+    """Return the natural logarithm of positive normal numbers, to single precision."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        # The number is 2^k m, with m from sqrt(1/2) to sqrt(2). Then ln m = 2 artanh(s).
+        whole = ir.VectorType(_INT, LANES)
+        bits = builder.bitcast(vector, whole)
+        k = builder.ashr(builder.sub(bits, whole(_BITS_OF_ROOT_HALF)), whole(23))
+        m = builder.bitcast(builder.sub(bits, builder.shl(k, whole(23))), _FLOATS)
+        s = builder.fdiv(builder.fsub(m, _FLOATS(1)), builder.fadd(m, _FLOATS(1)))
+        square, series = builder.fmul(s, s), _FLOATS(2 / 7)
+        for term in 2 / 5, 2 / 3, 2:
+            series = _call(builder, "fmuladd", _FLOATS, series, square, _FLOATS(term))
+        power = builder.fmul(builder.sitofp(k, _FLOATS), _FLOATS(math.log(2)))
+        return _call(builder, "fmuladd", _FLOATS, series, s, power)
+
+    return _vector(vector), _on_vectors(emit)
 
 
 def _define(function: Callable, emit: Callable) -> None:

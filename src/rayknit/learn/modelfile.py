@@ -14,7 +14,7 @@ from rayknit.errors import InputError
 from rayknit.output import PathLike, plain, sha256
 
 #: The kinds of file whose format has moved on from version 1.
-FORMAT_VERSIONS = {"stereo": 3}
+FORMAT_VERSIONS = {"null distribution": 2, "stereo": 3}
 SECTIONS = ("architecture", "features", "preprocessing", "training_range", "provenance")
 
 

@@ -2,6 +2,9 @@ from .classical import Autocorrelation as Autocorrelation
 from .classical import Multiplet as Multiplet
 from .classical import TopHat as TopHat
 from .classical.excess import ExcessMap as ExcessMap
+from .correlation.statistic import Correlation as Correlation
+from .inference.correlate import CorrelationResult as CorrelationResult
+from .inference.correlate import correlate as correlate
 from .inference.density.assumptions import LimitSettings as LimitSettings
 from .inference.density.limit import limit as limit
 from .inference.density.results import LimitResult as LimitResult

@@ -24,8 +24,7 @@ _HEAVIEST_IN_MIXTURE = 4  # oxygen, relative to helium
 
 def null_tail(null: NullDistribution, observed: float) -> Figure:
     """Plot the share of null skies above each score, and the observed score."""
-    top = max(null.direct.max(), null.levels.max(initial=-np.inf))
-    scores = np.linspace(np.quantile(null.direct, 0.01), top, 150)
+    scores = np.linspace(np.quantile(null.direct, 0.01), null.highest, 150)
     curve = [(score, null.p_value(score)) for score in scores]
     scores, value, error = np.array([(s, p.value, p.error) for s, p in curve if not p.is_bound]).T
     p = null.p_value(observed)

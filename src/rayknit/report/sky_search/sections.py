@@ -29,6 +29,7 @@ _NULL_SKIES = {
     "so that its events have the list's mean direction, which allows for the fit",
 }
 _METHODS = {"direct": "by counting", "splitting": "by multilevel splitting"}
+_METHODS["importance sampling"] = "by importance sampling, from skies that lean to high scores"
 
 
 def search_page(result: SearchResult, events: Table, directory: Path, maps: Maps | None) -> Page:

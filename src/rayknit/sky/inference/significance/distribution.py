@@ -14,6 +14,8 @@ from rayknit.output import PathLike
 
 BOUND_CONFIDENCE = 0.95
 _TWO_SIGMA = 0.97725
+_FEWEST_TILTED = 64  # Above a score, for the spread of their weights to be an error.
+_LEAST_LOG_WEIGHT = -300  # Its square is still above 0.
 _BISECTIONS = 24  # to the last bit of a score in single precision
 
 
@@ -33,7 +35,7 @@ class PValue:
 
     estimate: float
     standard_error: float
-    method: Literal["direct", "splitting"]
+    method: Literal["direct", "splitting", "importance sampling"]
     n_skies: int
     is_bound: bool = False
 
@@ -94,7 +96,7 @@ class PValue:
 
 @dataclass(eq=False)
 class NullDistribution:
-    """Scores of null skies: independent ones and, for the far tail, those of a splitting run.
+    """Scores of null skies: independent ones and, for the far tail, split or tilted ones.
 
     Attributes
     ----------
@@ -108,12 +110,20 @@ class NullDistribution:
     stages
         The scores of each independent replica of the splitting,
         ``(n_replicas, n_stages, n_samples)``; minus infinity once a replica has died out.
+    tilted
+        The score and the logarithm of the weight of skies that lean to high scores, ``(n, 2)``.
     """
 
     identity: dict[str, Any]
     direct: np.ndarray = field(default_factory=lambda: np.empty(0))
     levels: np.ndarray = field(default_factory=lambda: np.empty(0))
     stages: np.ndarray = field(default_factory=lambda: np.empty((0, 0, 0)))
+    tilted: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
+
+    @property
+    def highest(self) -> float:
+        """The highest score that has a p-value, and not only a bound."""
+        return float(np.concatenate([self.direct, self.levels, self._tilted_reach()]).max())
 
     def p_value(self, score: float) -> PValue:
         """Return the p-value of a score, by the method that is the more precise for it."""
@@ -121,11 +131,13 @@ class NullDistribution:
             raise ValueError("A score that is not a number has no p-value.")
         direct = self._counted(score)
         split = self._from_splitting(score) if len(self.stages) else None
-        return min(direct, split or direct, key=lambda p: (p.relative_error, p.estimate))
+        weighted = self._weighted(score) if len(self.tilted) >= _FEWEST_TILTED else None
+        found = filter(None, [direct, split, weighted])
+        return min(found, key=lambda p: (p.relative_error, p.estimate))
 
     def threshold(self, p_value: float) -> float:
         """Return the lowest score with this p-value, or infinity if that is beyond reach."""
-        low, high = self.direct.min(), np.concatenate([self.direct, self.levels]).max()
+        low, high = self.direct.min(), self.highest
         if self.p_value(high).estimate > p_value:
             return math.inf
         for _ in range(_BISECTIONS):
@@ -139,6 +151,15 @@ class NullDistribution:
         n, n_above = len(self.direct), int(np.count_nonzero(self.direct >= score))
         error = math.sqrt((n_above + 1) * (n - n_above + 1) / (n + 1) ** 3)
         return PValue((n_above + 1) / (n + 1), error, "direct", n, is_bound=n_above == 0)
+
+    def _tilted_reach(self) -> np.ndarray:
+        return np.sort(self.tilted[:, 0])[::-1][_FEWEST_TILTED - 1 : _FEWEST_TILTED]
+
+    def _weighted(self, score: float) -> PValue:
+        (scores, log_weights), (reach,) = self.tilted.T, self._tilted_reach()
+        terms = np.exp(log_weights.clip(min=_LEAST_LOG_WEIGHT)) * (scores >= min(score, reach))
+        found = min(float(terms.mean()), 1), float(terms.std(ddof=1)) / math.sqrt(len(terms))
+        return PValue(*found, "importance sampling", len(terms), is_bound=bool(score > reach))
 
     def _from_splitting(self, score: float) -> PValue | None:
         """Average the replicas. Each is unbiased, and their spread gives the error."""
@@ -167,6 +188,7 @@ class NullDistribution:
     def save(self, path: PathLike) -> None:
         """Write the distribution as a safetensors file."""
         arrays = {"direct": self.direct, "levels": self.levels, "stages": self.stages}
+        arrays |= {"tilted": self.tilted} if len(self.tilted) else {}
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         write_tensors(path, tensors, {"kind": "null distribution", "identity": self.identity})
 

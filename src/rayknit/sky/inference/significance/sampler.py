@@ -29,6 +29,8 @@ from rayknit.sky.simulate import Null
 from rayknit.sky.skies import Skies, Statistic
 
 _COUNTED_DOWN_TO = 4e-4  # About where splitting becomes the cheaper method.
+# The same for importance sampling, and the fewest skies whose weights are trusted.
+_TILTED_BELOW, _FIRST_TILTED = 2e-3, 1024
 # Enough replicas for their spread to be an error, and as many as a precision of 1% can need.
 _MIN_REPLICAS, _MAX_REPLICAS = 16, 4096
 # A round aims a little past the need, which is itself noisy, and at most doubles the work.
@@ -111,7 +113,8 @@ class NullSampler:
         """Return the p-value of `score`, scoring more null skies if that is needed.
 
         Independent skies are counted while that is the cheaper way. Then splitting takes over
-        or, if `splitting` is False, the count stands as it is.
+        or, if `splitting` is False, the count stands as it is. A test that has a ``tilt`` gets
+        importance sampling first, which is cheaper still where it works.
         """
         known = self.distribution
         if len(known.direct) >= precision.min_skies and precision.is_met_by(known.p_value(score)):
@@ -119,8 +122,13 @@ class NullSampler:
         self.distribution = NullDistribution(known.identity)
         self.count(precision.min_skies)
         affordable = max(1 / _COUNTED_DOWN_TO / precision.relative_error**2, precision.min_skies)
+        may_tilt = splitting and hasattr(self.statistic, "tilt")
         while not precision.is_met_by(p := self.distribution.p_value(score)):
             excess = (p.relative_error / precision.relative_error) ** 2
+            if may_tilt and p.estimate < _TILTED_BELOW:
+                may_tilt = False
+                self._tilt(score, precision, affordable)
+                continue
             if p.n_skies * excess > affordable:
                 if splitting:
                     self._split(score, precision, lambda: score)
@@ -142,6 +150,21 @@ class NullSampler:
         pieces = range(len(scores) // size, -(-n_skies // size))
         more = self.map(self.scorer.direct, pieces, "Null skies", None)
         self.distribution.direct = np.concatenate([scores, *more])
+
+    def _tilt(self, score: float, precision: Precision, most_skies: float) -> None:
+        """Weigh skies that lean towards `score`. They are kept only if they give the precision."""
+        tilt = self.statistic.tilt(self.null, score, precision.smallest_p_value)  # type: ignore[attr-defined]
+        pieces: list[np.ndarray] = []
+        wanted, key = 0 if tilt is None else tilt.n_pieces, [score, precision.smallest_p_value]
+        while len(pieces) < wanted:
+            work = partial(self.scorer.tilted, tilt)
+            pieces += self.map(work, range(len(pieces), wanted), "Tail by weights", key)
+            weighed = replace(self.distribution, tilted=np.concatenate(pieces))
+            p, n_skies = weighed.p_value(score), len(weighed.tilted)
+            if n_skies >= _FIRST_TILTED and precision.is_met_by(p):
+                self.distribution = weighed
+            elif n_skies < _FIRST_TILTED or (n_skies < most_skies and not p.is_bound):
+                wanted *= _MOST_GROWTH
 
     def _split(self, target: float, precision: Precision, watched: Callable[[], float]) -> None:
         """Follow the tail up to the score `target`, until it is precise at the `watched` score."""

@@ -18,7 +18,7 @@ from rayknit.sky.simulate import Null
 from rayknit.sky.skies import Skies, Statistic
 
 # Each kind of sky has random numbers of its own.
-_DIRECT, _PILOT, _REPLICA, SCENARIOS, POPULATIONS = 0, 1, 2, 100, 200
+_DIRECT, _PILOT, _REPLICA, _TILTED, SCENARIOS, POPULATIONS = 0, 1, 2, 3, 100, 200
 # A piece is long beside its overhead, and short enough to spread over workers and to resume.
 EVENTS_PER_PIECE, _MAX_SKIES_PER_PIECE = 256_000, 1024
 _GPU_FACTOR = 16
@@ -91,6 +91,13 @@ class Scorer:
         """Run one replica of the splitting."""
         with self._splitting(_REPLICA, index) as (splitting, generator):
             return splitting.replica(plan, generator)
+
+    def tilted(self, tilt: Any, index: int) -> np.ndarray:
+        """Score a piece of the skies of a test's own tilt, as `NullDistribution.tilted`."""
+        test, generator = self._start(_TILTED, index)
+        state, log_weights = tilt.draw(index, generator)
+        scores = self._score(test, self.null.realise(state))
+        return torch.stack([scores, log_weights], dim=1).numpy()
 
     def signal(self, draws: list[Draw], n_skies: int, members: bool, piece: Any) -> np.ndarray:
         """Score the piece (stream, index of the draw, part) of skies that hold a signal.

@@ -15,6 +15,7 @@ import torch
 from astropy_healpix import bilinear_interpolation_weights, healpix_to_xyz
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding, embedding_bag
 
 from rayknit.core import sphere
 from rayknit.core.parallel import Workers
@@ -84,7 +85,8 @@ def table(field: str) -> Tensor:
         values = torch.tensor(file[field].cumsum(axis=0, dtype=np.int8)).float().transpose(1, 2)
     steps = sphere.normalised(values[..., :3]) - pixel_centres().float()
     steps[0] = 0
-    return torch.cat([sphere.galactic_to_icrs(steps), (values[..., 3:] / _PER_LOG_T).exp()], dim=-1)
+    turbulent = (values[..., 3:] / _PER_LOG_T).exp()
+    return torch.cat([sphere.galactic_to_icrs(steps), turbulent], dim=-1).contiguous()
 
 
 class Arrivals:
@@ -106,6 +108,7 @@ class Arrivals:
             lon.numpy() * u.rad, lat.numpy() * u.rad, NSIDE, order="ring"
         )
         self.pixels, self.weights = torch.tensor(pixels), torch.tensor(weights).float()[..., None]
+        self._by_direction = self.pixels.T.contiguous(), self.weights[..., 0].T.contiguous()
 
     def lead_back(self, field: str, rigidity_ev: Tensor | float) -> tuple[Tensor, Tensor]:
         """Return the ICRS source directions ``(..., n, 3)``, and T ``(..., n)`` in rad EV.
@@ -117,12 +120,17 @@ class Arrivals:
         place = node_place(rigidity)
         node = place.long().clamp(max=N_NODES - 2)
         nodes = table(field_name(field))
-        rows = node[..., None, :] * nodes.shape[1] + self.pixels
-        below, above = (
-            (torch.nn.functional.embedding(rows, part.flatten(0, 1)) * self.weights).sum(dim=-3)
-            for part in (nodes, nodes[1:])
-        )
-        values = below.lerp(above, (place - node)[..., None])
+        if place.shape == (1,):  # One rigidity: blending the two nodes first is four times as fast.
+            blended = nodes[int(node)].lerp(nodes[int(node) + 1], place - node)
+            pixels, weights = self._by_direction
+            values = embedding_bag(pixels, blended, mode="sum", per_sample_weights=weights)
+        else:
+            rows = node[..., None, :] * nodes.shape[1] + self.pixels
+            below, above = (
+                (embedding(rows, part.flatten(0, 1)) * self.weights).sum(dim=-3)
+                for part in (nodes, nodes[1:])
+            )
+            values = below.lerp(above, (place - node)[..., None])
         return sphere.normalised(self.directions + values[..., :3]), values[..., 3]
 
     def images(
