@@ -1,4 +1,4 @@
-"""Whether a search's p-values are uniform under each null, and what a target gains."""
+"""Whether a search's p-values are uniform under each null, what a target gains, and the costs."""
 
 import logging
 from dataclasses import replace
@@ -7,6 +7,8 @@ import cyclopts
 import numpy as np
 import torch
 from scipy import stats
+from timing import print_row as print_time
+from timing import seconds
 
 from rayknit import sky
 from rayknit.core import sphere
@@ -136,9 +138,24 @@ def gain(*models: str, n_skies: int = 400, n_null: int = 3000, n_events: int = 4
         print("", name, *shares, "", sep=" | ", flush=True)
 
 
+def cost(*models: str, n_events: int = 1400, n_skies: int = 32):
+    """Print the CPU time to draw and score one null sky, with each option."""
+    found, scan = lists(1, (n_events,), 1), sky.EnergyScan(40, 80)
+    cases = {"plain": {}, "--scan-energy 40 80": {"scan": scan}}
+    cases |= {"--target": {"targets": read_targets("Cen A")}, "--null dipole": {"null": "dipole"}}
+    for model in models or ("top-hat", "tracks"):
+        for case, options in cases.items():
+            run = analysis(found, 0, model, **options)
+
+            def work(run=run):
+                run.test.evaluate(run.null.draw(n_skies, piece_generator(1)), run.exposure)
+
+            print_time(f"{model}, {case}", seconds(work) / n_skies)
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     app = cyclopts.App(help=__doc__)
-    for command in uniform, fitted, gain:
+    for command in uniform, fitted, gain, cost:
         app.command(command)
     app()

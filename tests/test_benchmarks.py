@@ -35,6 +35,7 @@ RUNS = {
         {"n_lists": 2, "cases": [({"ta": 20}, 0, False)], "densities": [1e-5], "n_skies": 100},
         r"1e-05( \| [01]\.\d+){4}",
     ),
+    "sky_search_checks.cost": ({"tests": ["top-hat"], "n_events": 200}, r"dipole \| [\d.]+ .s"),
     "sky_source_fit.main": ({"n_skies": 1}, r"40 nitrogen \| 1 \|"),
     "sky_origin_coverage.main": ({"n_events": 1, "cases": [(60, 2)]}, r"true field: .*%"),
     "sky_correlation_speed.peer_agrees": ({}, r"NumPy \d+\.\d, rayknit \d"),
