@@ -1,6 +1,7 @@
 """Whether a search's p-values are uniform under each null, what a target gains, and the costs."""
 
 import logging
+import time
 from dataclasses import replace
 
 import cyclopts
@@ -153,9 +154,22 @@ def cost(*models: str, n_events: int = 1400, n_skies: int = 32):
             print_time(f"{model}, {case}", seconds(work) / n_skies)
 
 
+def tail(model: str = "top-hat", *, score: float = 9.0, n_events: int = 1400):
+    """Print the CPU time for the p-value of a score, in a scan at a target."""
+    options = {"scan": sky.EnergyScan(40, 80), "targets": read_targets("Cen A")}
+    run = analysis(lists(1, (n_events,), 1), 0, model, **options)
+    sampler = NullSampler(run.test, run.null)
+    sampler.score(run.sky)
+    start = time.process_time()
+    p = sampler.p_value(score, sky.Precision())
+    print(
+        f"p = {p}, {p.in_sigmas(2)} sigma, {p.n_skies:,} skies, {time.process_time() - start:.0f} s"
+    )
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     app = cyclopts.App(help=__doc__)
-    for command in uniform, fitted, gain, cost:
+    for command in uniform, fitted, gain, cost, tail:
         app.command(command)
     app()

@@ -36,6 +36,7 @@ RUNS = {
         r"1e-05( \| [01]\.\d+){4}",
     ),
     "sky_search_checks.cost": ({"tests": ["top-hat"], "n_events": 200}, r"dipole \| [\d.]+ .s"),
+    "sky_search_checks.tail": ({"score": 1.0, "n_events": 50}, r"p = .* sigma, .* s"),
     "sky_source_fit.main": ({"n_skies": 1}, r"40 nitrogen \| 1 \|"),
     "sky_origin_coverage.main": ({"n_events": 1, "cases": [(60, 2)]}, r"true field: .*%"),
     "sky_correlation_speed.peer_agrees": ({}, r"NumPy \d+\.\d, rayknit \d"),

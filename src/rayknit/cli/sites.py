@@ -38,7 +38,11 @@ class SiteOptions:
 
     observatory: Annotated[
         list[str],
-        Parameter(help=f"{OBSERVATORY_HELP} Repeat it for each list.", allow_leading_hyphen=True),
+        Parameter(
+            help=f"{OBSERVATORY_HELP} Repeat the option for each list.",
+            metavar="NAME",
+            allow_leading_hyphen=True,
+        ),
     ]
     weight: _ForEach = ()
     energy_scale: _ForEach = ()

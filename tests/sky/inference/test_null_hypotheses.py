@@ -183,7 +183,7 @@ def test_the_command_takes_several_lists_and_every_option(rayknit, tmp_path):
     south, north = map(Table, pair(sizes=(300, 120)))
     north.rename_column("energy", "own")
     south.write(files[0]), north.write(files[1])
-    start = "sky", "search", *files, "--out", tmp_path / "out", "--observatory", SITES[0]
+    start = "sky", "search", "--observatory", SITES[0], *files, "--out", tmp_path / "out"
     for more, words in [
         ((), "Give --observatory anew for each"),
         (("--observatory", "ta", "--weight", 1), "Give --weight with a value for each"),

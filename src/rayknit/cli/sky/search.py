@@ -18,7 +18,9 @@ def search(
     min_energy: options.Threshold = None,
     scan_energy: options.ScanEnergy = None,
     energy_step: float | None = None,
-    target: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None,
+    target: Annotated[
+        list[str] | None, Parameter(metavar="TARGET", allow_leading_hyphen=True)
+    ] = None,
     model: str = "default",
     radii: options.Several[float] = (),
     seed: options.Seed = 0,
