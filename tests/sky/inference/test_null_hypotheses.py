@@ -155,6 +155,29 @@ def test_lists_that_disagree_or_start_apart_are_noted():
     assert result.common_bands[0].min_energy_eev == 55
 
 
+def test_charge_estimates_stay_with_their_events_and_take_a_resolution():
+    @dataclass(frozen=True)
+    class Charged(Towards):
+        charge_resolution: float = 0.3
+        description = sky.Description(uses_charge=True)
+
+        def with_charge_resolution(self, resolution):
+            return Charged(resolution)
+
+        def evaluate(self, skies, exposure):
+            assert skies.charge.isnan().equal(skies.recorded_by == 1)
+            return super().evaluate(skies, exposure)
+
+    tables, options = pair(), {"charge_resolution": 0.5, **QUICK}
+    with pytest.raises(InputError, match="has no charge estimates"):
+        sky.search(tables, SITES, model=Charged(), **options)
+    tables[0]["charge"] = np.linspace(1, 8, 60)
+    with pytest.raises(InputError, match="Leave --charge-resolution out"):
+        sky.search(tables, SITES, model="top-hat", **options)
+    result = sky.search(tables, SITES, model=Charged(), **options)
+    assert "Charge estimates are used, with a resolution of 0.5 in ln Z." in result.notes
+
+
 def test_the_joint_working_groups_energy_conversion():
     site = sky.get_observatory("ta", energy_scale=np.exp(-0.159), energy_power=0.954)
     assert site.scaled(np.array(57.0)) == pytest.approx(44.88, abs=0.005)

@@ -30,6 +30,7 @@ def search(
     smallest_p: float = 1e-9,
     null_skies: int = 2000,
     further_trials: bool = True,
+    charge_resolution: float | None = None,
     catalogue: Path | None = None,
     stored_null: Path | None = None,
     columns: options.ListColumns = None,
@@ -60,6 +61,8 @@ def search(
         Score at least this many independent null skies for it.
     further_trials
         Also run the classical tests, by counting null skies alone.
+    charge_resolution
+        The width in ln Z of the list's charge estimates, for a model that takes any.
     catalogue
         A table of objects; those in the fitted source's region are listed.
     stored_null
@@ -86,6 +89,7 @@ def search(
             precision=sky.Precision(precision, smallest_p, null_skies),
             further_trials=further_trials,
             columns=own_columns,
+            charge_resolution=charge_resolution,
             catalogue=catalogue,
             stored_null=stored_null,
             device=device,

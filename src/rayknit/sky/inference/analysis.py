@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from rayknit.core.parallel import Workers
 from rayknit.errors import InputError
 from rayknit.learn import choose_device
@@ -92,25 +94,20 @@ class Analysis:
         null: NullLike = "isotropic",
         scan: EnergyScan | None = None,
         targets: Catalogue | None = None,
+        charge_resolution: float | None = None,
     ) -> None:
         self.data, self.events, self.scan, self.targets = data, data.events, scan, targets
         if len(data) > MAX_EVENTS:
             raise InputError(f"{len(data):,} events are over the limit of {MAX_EVENTS:,}.")
         self.min_energy_eev, self.threshold_eev = data.min_energy_eev, min(data.thresholds_eev)
         self.model = get_statistic(model, device, scheduler)
-        uses_charge = description_of(self.model, data.min_energy_eev).uses_charge
-        if not uses_charge and any(one and one.charge_column for one in as_list(columns)):
-            raise InputError(
-                f"The test '{self.model.name}' takes no charge estimates. Leave --charge-column "
-                "out, or choose a model that takes them."
-            )
-        charge = self.events.charge if uses_charge else None
+        self.notes: list[str] = []
+        charge = self._charges(columns, charge_resolution)
         recorded_by = data.recorded_by if len(data.lists) > 1 else None
         self.sky = Skies.from_arrays(data.directions, data.energy_eev, charge, recorded_by)
         self.null = null_skies(data, self.sky, null)
         self.exposure, self.site = self.null.exposure, _one_site(data)
         self.common_bands = common_bands(data)
-        self.notes: list[str] = []
         self.record: dict[str, Any] = {}
         self._device, self._workers = device, Workers(scheduler)
         self._settings = {
@@ -121,9 +118,34 @@ class Analysis:
         }
         self._settings |= {"scan_energy": scan} if scan else {}
         self._settings |= {"targets": in_words(targets)} if targets else {}
+        self._settings |= {"charge_resolution": charge_resolution} if charge_resolution else {}
         self.test = self.prepared(self.model)
         self.description = description_of(self.test, data.min_energy_eev)
         self._note_lists()
+
+    def _charges(self, columns: ColumnsOfLists, resolution: float | None) -> np.ndarray | None:
+        """Return the charge estimates that the model is given, and tell it their resolution."""
+        name, charge = self.model.name, self.events.charge
+        if not description_of(self.model, self.min_energy_eev).uses_charge:
+            if resolution is not None or any(one and one.charge_column for one in as_list(columns)):
+                option = "--charge-column" if resolution is None else "--charge-resolution"
+                raise InputError(
+                    f"The test '{name}' takes no charge estimates. Leave {option} out, or use "
+                    "the model 'default'."
+                )
+            return None
+        if resolution is not None:
+            if charge is None:
+                raise InputError(
+                    f"{self.events.name} has no charge estimates for --charge-resolution to "
+                    "describe. Name their column with --charge-column."
+                )
+            if not hasattr(self.model, "with_charge_resolution"):
+                raise InputError(f"The test '{name}' takes no --charge-resolution.")
+            self.model = self.model.with_charge_resolution(resolution)
+        if charge is not None and (width := getattr(self.model, "charge_resolution", None)):
+            self.note(f"Charge estimates are used, with a resolution of {width:g} in ln Z.")
+        return charge
 
     def prepared(self, test: Statistic) -> Statistic:
         """Return a test that is aimed at this analysis's targets, and scans its thresholds."""

@@ -207,6 +207,7 @@ def search(
     precision: Precision | None = None,
     further_trials: bool = True,
     columns: ColumnsOfLists = None,
+    charge_resolution: float | None = None,
     catalogue: TableLike | None = None,
     stored_null: PathLike | None = None,
     device: str = "auto",
@@ -238,6 +239,8 @@ def search(
         that one.
     further_trials
         Also run the classical tests.
+    charge_resolution
+        The width in ln Z of the list's charge estimates, for a model that takes any.
     catalogue
         A table of objects, to list those in the fitted source's region.
     stored_null
@@ -252,7 +255,17 @@ def search(
     )
     objects = None if catalogue is None else read_catalogue(catalogue)
     targets = None if target is None else read_targets(target)
-    run = Analysis(data, columns, model, device, scheduler, null=null, scan=scan, targets=targets)
+    run = Analysis(
+        data,
+        columns,
+        model,
+        device,
+        scheduler,
+        null=null,
+        scan=scan,
+        targets=targets,
+        charge_resolution=charge_resolution,
+    )
     _note_training_range(run, observatory)
 
     others = [

@@ -54,9 +54,9 @@ class EventList(Summarised):
         )
         angles = coordinates_deg(directions)[:2]
         table = Table([*angles, energy_eev], names=["ra", "dec", "energy"])
-        charges = [charge for events in lists if (charge := events.charge) is not None]
-        if len(charges) == len(lists):
-            table["charge"] = np.concatenate(charges)
+        charges = [np.full(len(one), np.nan) if one.charge is None else one.charge for one in lists]
+        if not np.isnan(charge := np.concatenate(charges)).all():
+            table["charge"] = charge
         source = InputTable(table, " + ".join(events.name for events in lists), {}, rows, None)
         return cls(directions, energy_eev, angles.T, ICRS(), source)
 
