@@ -37,7 +37,7 @@ RUNS = {
     ),
     "sky_search_checks.cost": ({"tests": ["top-hat"], "n_events": 200}, r"dipole \| [\d.]+ .s"),
     "sky_search_checks.tail": ({"score": 1.0, "n_events": 50}, r"p = .* sigma, .* s"),
-    "sky_source_fit.main": ({"n_skies": 1}, r"40 nitrogen \| 1 \|"),
+    "sky_source_fit.main": ({"cases": ["straight-mixed=1"]}, r"as a track alone: held \d"),
     "sky_origin_coverage.main": ({"n_events": 1, "cases": [(60, 2)]}, r"true field: .*%"),
     "sky_correlation_speed.peer_agrees": ({}, r"NumPy \d+\.\d, rayknit \d"),
     "sky_tails.exact": ({"n_seeds": 2}, r"estimate / truth = (0\.[6-9]|1\.[0-4])"),

@@ -1,6 +1,7 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from rayknit.sky.inference.search import SearchResult, Trial
 from rayknit.sky.inference.significance import NullDistribution
 from rayknit.sky.inputs import Catalogue, Dataset, get_observatory, read_events
 from rayknit.sky.simulate import SingleSource
-from rayknit.sky.source_fit import fit_source
 
 MARKUP = "<img src=x onerror=f()> $x_$"
 
@@ -36,7 +36,7 @@ def significant():
             Trial(name, score, null.p_value(score), null, *test.describe(skies, exposure))
         )
     membership = np.where(skies.member[0], 0.9, 0.01)
-    fit = fit_source(events.directions, events.energy_eev, membership, exposure, 0, 300)
+    (fit,) = sky.locate(events.table, "auger")
     return SearchResult(
         events=events,
         exposure=exposure,
@@ -46,7 +46,7 @@ def significant():
         further_trials=tuple(trials[:-1]),
         membership=membership,
         membership_prior="a stated prior",
-        source=fit,
+        sources=(fit,),
         catalogue=Catalogue((MARKUP, "far"), np.array([fit.direction, -fit.direction])),
         notes=("A note.",),
         provenance={"seed": 5},
@@ -89,7 +89,27 @@ def test_a_bound_is_written_with_its_confidence_and_no_error(significant, tmp_pa
     assert (record["p_value_error"], record["p_value_bound_confidence"]) == (None, 0.95)
     assert "&lt; 3.0e-3 (95% confidence)" in html
     assert not re.search(r"&lt;[^<]*±", html)
-    assert {file.name for file in tmp_path.iterdir()} == set(FILES)
+    assert {file.name for file in tmp_path.iterdir()} == {name.replace("*", "1") for name in FILES}
+
+
+def test_each_source_has_its_keys_its_column_its_map_and_its_section(tmp_path):
+    catalogue = {"name": ["Cen A", "NGC 253"], "ra": [201.37, 11.89], "dec": [-43.02, -25.29]}
+    rough = {"precision": sky.Precision(1, 0.01, 1000), "further_trials": False}
+    path = Path(__file__).parents[1] / "sky" / "cases" / "two_sources.csv"
+    result = sky.search(path, "auger", model="tracks", catalogue=catalogue, **rough)
+    record, events, html = written(result, tmp_path)
+    assert record["source"] == record["sources"][0]
+    places = sky.read_catalogue(catalogue)
+    for number, (source, n_events) in enumerate(zip(record["sources"], (30, 26), strict=True), 1):
+        (best,) = source["catalogue_objects"]
+        assert best["name"] == places.names[number - 1] and best["probability"] > 0.9
+        assert source["significance"] > 5 and f"Source {number}" in html
+        own = events[f"membership_{number}"] > 0.5
+        assert own.sum() == pytest.approx(n_events, abs=3) and events["member"][own].all()
+        assert list(events["row"][own]) == source["member_rows"]
+        assert set(events["source"][own]) == {number}
+        region = sky.Region.from_map(Table.read(tmp_path / source["region_file"])["PROB"])
+        assert region.credible_level(places.directions)[number - 1] < 0.95
 
 
 class Dipole:
@@ -151,7 +171,7 @@ def test_no_member_is_named_in_a_sky_that_is_not_significant(significant, tmp_pa
     null = significant.headline.null
     score = float(np.median(null.direct))
     headline = Trial("default", score, null.p_value(score), null)
-    record, events, html = written(replace(significant, headline=headline, source=None), tmp_path)
+    record, events, html = written(replace(significant, headline=headline, sources=()), tmp_path)
     assert record["member_rows"] == []
     assert record["source"] is None
     assert not events["member"].any()

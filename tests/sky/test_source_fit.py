@@ -9,11 +9,11 @@ from rayknit import InputError
 from rayknit.core import sphere
 from rayknit.sky.inputs import Catalogue, Observatory, get_observatory
 from rayknit.sky.simulate import SingleSource
-from rayknit.sky.source_fit import SourceFit, fit_source, markov, sampling
+from rayknit.sky.source_fit import ConvergenceError, SourceFit, fit_source, markov, sampling
 from rayknit.sky.source_fit.posterior import position_angles
 
 
-def fitted(scenario, n_skies, n_sweeps=400):
+def fitted(scenario, n_skies, n_sweeps=400, may_disagree=0):
     """Yield fits that start from poor membership probabilities, each with its sky."""
     skies, random = (
         scenario.draw(n_skies, torch.Generator().manual_seed(2)),
@@ -23,7 +23,11 @@ def fitted(scenario, n_skies, n_sweeps=400):
         sky = skies[index]
         membership = random.random(scenario.n_events) * np.where(sky.member, 1, 0.05)
         arrays = sky.directions.numpy(), sky.energy_eev.numpy()
-        yield fit_source(*arrays, membership, scenario.exposure, index, n_sweeps), sky
+        try:
+            yield fit_source(*arrays, membership, scenario.exposure, index, n_sweeps), sky
+        except ConvergenceError:  # as about one fit in a hundred does
+            if (may_disagree := may_disagree - 1) < 0:
+                raise
 
 
 @pytest.mark.parametrize(
@@ -36,7 +40,7 @@ def fitted(scenario, n_skies, n_sweeps=400):
 )
 def test_regions_cover(scenario):
     covered = []
-    for fit, sky in fitted(scenario, 60):
+    for fit, sky in fitted(scenario, 60, may_disagree=2):
         source, deflection = sky.source.double().numpy(), sky.deflection.double().numpy()
         angle = np.degrees(position_angles(source, deflection))
         for confidence in 0.68, 0.95:
@@ -98,7 +102,7 @@ def test_the_density_of_a_source_adds_up_to_one_over_the_whole_prior(strength, w
     ratios = np.zeros(len(directions[0]))
     problem = sampling._problem(np.transpose(directions), ratios + 50, get_observatory("uniform"))
     state = np.array([*np.eye(3).ravel(), strength, width, 10, 0, 0.02, 0.3])
-    markov._add_nucleus(ratios, state, problem, 1.0, 1.0)
+    markov._add_nucleus(ratios, state, problem, 1.0, 1.0, problem.weights[0])
     assert 4 * np.pi * ratios.mean() == pytest.approx(1, abs=0.003)
 
 

@@ -18,11 +18,10 @@ from rayknit.sky.classical.excess import LEAST_EXPOSURE
 from rayknit.sky.inputs.named import NAMED_OBJECTS
 from rayknit.sky.physics.exposure import Exposure
 from rayknit.sky.skies import vectors_at
-from rayknit.sky.source_fit import SourceFit
 
 PATTERN_COLOUR = "#d62728"
-_REGION_STYLES = {0.68: "-", 0.95: "--"}
-_STAR: dict[str, Any] = {"marker": "*", "ms": 15, "color": "#ffd21f", "mec": "black", "ls": "none"}
+REGION_STYLES = {0.68: "-", 0.95: "--"}
+STAR: dict[str, Any] = {"marker": "*", "ms": 15, "color": "#ffd21f", "mec": "black", "ls": "none"}
 _RING: dict[str, Any] = {"facecolors": "none", "edgecolors": PATTERN_COLOUR, "linewidths": 0.9}
 _BAR: dict[str, Any] = {"location": "bottom", "shrink": 0.55, "aspect": 35, "pad": 0.02}
 _HALO = [withStroke(linewidth=2, foreground="white")]
@@ -111,7 +110,7 @@ class SkyMap:
         on_sky, width = self.view.raster[0], 0.03 * np.sqrt((levels < 0.68).sum())
         blurred = (gaussian_filter(np.nan_to_num(self._image(x)), width) for x in (levels, 1))
         levels = np.divide(*(image[on_sky] for image in blurred))
-        for confidence, dashes in _REGION_STYLES.items():
+        for confidence, dashes in REGION_STYLES.items():
             label = f"{confidence:.0%} region" if labelled else None
             self.contour(lambda _: levels, confidence, label, ls=dashes, **style)
 
@@ -131,7 +130,7 @@ class SkyMap:
 
     def star(self, directions: np.ndarray, label: str | None = "source", **style: Any) -> None:
         """Mark sources. Several are numbered, from 1."""
-        self.line(directions, label=label, zorder=4, **_STAR | style)
+        self.line(directions, label=label, zorder=4, **STAR | style)
         for number, point in enumerate(self.view.points(directions).T, 1):
             if len(directions) > 1:
                 place: dict[str, Any] = {"textcoords": "offset points", "weight": "bold"}
@@ -193,18 +192,6 @@ class SkyMap:
         return figure
 
 
-def draw_source(draw: Callable, source: SourceFit, lowest_eev: float, **star: Any) -> None:
-    """Draw a fit's regions, track and direction, each by ``draw(directions, **style)``."""
-    for confidence, style in _REGION_STYLES.items():
-        for index, outline in enumerate(source.outlines(confidence)):
-            label = None if index else f"{confidence:.0%} region"
-            draw(outline, color="black", linestyle=style, linewidth=1, label=label)
-    if source.is_deflected:
-        track = source.track(1 / np.linspace(1e-9, 1 / lowest_eev, 100))
-        draw(track, color=PATTERN_COLOUR, linewidth=1, label="fitted track")
-    draw(source.direction[None], label="source", **_STAR | star)
-
-
 def draw_events(
     axes: Axes,
     points: np.ndarray,
@@ -237,7 +224,7 @@ def sky_map(
     exposure: Exposure,
     *,
     members: np.ndarray | None = None,
-    source: SourceFit | np.ndarray | None = None,
+    source: np.ndarray | None = None,
     label: str | None = None,
     title: str = "",
 ) -> Figure:
@@ -250,12 +237,10 @@ def sky_map(
     members
         A mask of the events to ring.
     source
-        A fit, which is drawn with its regions and its track, or a known direction.
+        A direction to mark.
     """
     chart = SkyMap(View(), exposure, title)
     chart.events(directions, values, members, label)
-    if isinstance(source, SourceFit):
-        draw_source(chart.line, source, values.min(), ms=9, mew=0.6)
-    elif source is not None:
+    if source is not None:
         chart.star(source[None])
     return chart.finish()

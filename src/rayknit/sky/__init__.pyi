@@ -17,6 +17,7 @@ from .inference.sensitivity import Sensitivity as Sensitivity
 from .inference.sensitivity import sensitivity as sensitivity
 from .inference.significance import Precision as Precision
 from .inference.significance import PValue as PValue
+from .inference.sources import locate as locate
 from .inputs import Catalogue as Catalogue
 from .inputs import CatalogueColumns as CatalogueColumns
 from .inputs import Columns as Columns
@@ -50,5 +51,6 @@ from .simulate.event_table import event_table as event_table
 from .skies import Description as Description
 from .skies import Skies as Skies
 from .skies import Statistic as Statistic
+from .source_fit import Source as Source
 from .source_fit import SourceFit as SourceFit
 from .source_fit import fit_source as fit_source

@@ -34,7 +34,8 @@ _MOST_PAIRS = 2**20  # of cells and kernels at once
 _FILE_ORDERS = (6, 10)  # A map in a file has 49,152 to 12.6 million pixels.
 _PEAK_SHARE = 0.1  # The mean of so much probability is steadier than the highest cell.
 _SMALLEST_PART = 0.01  # Islands with less are noise at the border.
-_OUTLINE_POINTS, _OUTLINE_SMOOTHING = 160, 1.5
+# An outline is traced on a square grid, and smoothed over about a cell, within these many steps.
+_OUTLINE_POINTS, _OUTLINE_SMOOTHING = 160, (1.5, 5.0)
 
 
 class CatalogueObject(NamedTuple):
@@ -78,7 +79,7 @@ def cell_centres(order: Any, pixels: np.ndarray) -> np.ndarray:
     return np.stack(healpix_to_xyz(pixels, 2**order, order="nested"), axis=-1)
 
 
-def cell_side(order: int) -> float:
+def cell_side(order: Any) -> Any:
     """Return the root of a HEALPix pixel's area, in radians."""
     return math.sqrt(math.pi / 3) / 2**order
 
@@ -317,15 +318,13 @@ class Region:
             return np.concatenate([up, flat * np.sqrt((1 + up) / 2)], axis=-1) @ frame
 
         reach = np.linalg.norm(self._centres[cells] - frame[0], axis=1).max()
-        steps = (
-            np.linspace(-1, 1, _OUTLINE_POINTS)
-            * 1.1
-            * (reach + cell_side(self.orders[cells].min()))
-        )
+        side = cell_side(self.orders[cells].min())
+        steps = np.linspace(-1, 1, _OUTLINE_POINTS) * 1.1 * (reach + side)
         flat = np.stack(np.meshgrid(steps, steps), axis=-1)
         found = self._cell_at(on_sphere(flat))
         is_inside = np.isin(found, cells) & (np.linalg.norm(flat, axis=-1) < 2)
-        smooth = gaussian_filter(is_inside.astype(float), _OUTLINE_SMOOTHING, mode="constant")
+        width = np.clip(0.7 * side / (steps[1] - steps[0]), *_OUTLINE_SMOOTHING)
+        smooth = gaussian_filter(is_inside.astype(float), width, mode="constant")
         return [
             on_sphere(np.asarray(line))
             for line in contour_generator(steps, steps, smooth).lines(0.5)

@@ -7,9 +7,9 @@ from astropy.table import Table
 from scipy import stats
 
 from rayknit import InputError, sky
+from rayknit.sky.inference import sources
 from rayknit.sky.inference.significance import scorer
 from rayknit.sky.simulate.event_table import event_table
-from rayknit.sky.source_fit import sampling
 
 QUICK = {"precision": sky.Precision(0.5, 1e-4, 500), "further_trials": False}
 
@@ -100,14 +100,14 @@ def test_an_option_that_cannot_act_is_refused(analyse):
 
 
 @pytest.mark.parametrize(
-    ("n_signal", "model", "reason"),
-    [(0, "default", "below 3 sigma"), (14, "top-hat", "no members")],
+    ("n_signal", "target", "reason"),
+    [(0, None, "below 3 sigma"), (14, "Cen A", "aimed at targets")],
 )
-def test_a_catalogue_that_is_not_used_says_why(caplog, n_signal, model, reason):
+def test_a_catalogue_that_is_not_used_says_why(caplog, n_signal, target, reason):
     catalogue = {"name": ["Cen A"], "ra": [201.4], "dec": [-43.0]}
     rough = {"precision": sky.Precision(1, 0.01, 1), "further_trials": False}
     (note,) = sky.search(
-        simulated(n_signal), "auger", 40, model, catalogue=catalogue, **rough
+        simulated(n_signal), "auger", 40, "top-hat", target=target, catalogue=catalogue, **rough
     ).notes
     assert "catalogue is not used" in note
     assert reason in note
@@ -126,14 +126,12 @@ def test_members_of_a_sky_whose_bound_is_below_three_sigma_come_with_a_note(
     assert ["1 in 1,001" in note for note in result.notes] == [True] * (n_skies == 1000)
 
 
-def test_a_fit_that_has_not_converged_is_not_reported(monkeypatch):
-    monkeypatch.setattr(sampling, "_LENGTHS", (1,))
-    monkeypatch.setattr(sampling, "_LARGEST_R_HAT", 1.0)
+def test_chains_that_have_not_converged_come_with_a_note(monkeypatch):
+    monkeypatch.setattr(sources, "LARGEST_R_HAT", 1.0)
     rough = sky.Precision(1, 0.01, 1)
     result = sky.search(simulated(14), "auger", precision=rough, further_trials=False)
-    assert result.members.any()
-    assert result.source is None
-    assert "chains still disagree" in result.notes[0]
+    assert result.source.members.any()
+    assert "chains disagree" in result.notes[0]
 
 
 def test_a_stored_null_that_does_not_suffice_says_so(tmp_path):

@@ -9,13 +9,22 @@ from rayknit.output import PathLike, write_json
 from rayknit.report.map_settings import Maps
 from rayknit.report.sky_circles import MAP_FILES
 from rayknit.report.sky_lists import lists_record
+from rayknit.report.sky_search import sources
 from rayknit.report.sky_search.sections import search_page
 from rayknit.sky.inference.search import SIGNIFICANT_SIGMA, SearchResult, Trial
 from rayknit.sky.inputs import Catalogue
 from rayknit.sky.skies import coordinates_deg
 
 FORMAT_VERSION = 1
-FILES = ("result.json", "events.ecsv", "null.safetensors", "skymap.png", "report.html", *MAP_FILES)
+FILES: tuple[str, ...] = (
+    "result.json",
+    "events.ecsv",
+    "null.safetensors",
+    "skymap.png",
+    "report.html",
+    *MAP_FILES,
+)
+FILES += (sources.REGION_FILE.format("*"),)
 
 
 def write_search(result: SearchResult, directory: PathLike, maps: Maps | None = None) -> None:
@@ -25,6 +34,7 @@ def write_search(result: SearchResult, directory: PathLike, maps: Maps | None = 
     write_json(directory / "result.json", search_record(result))
     events.write(directory / "events.ecsv")
     result.headline.null.save(directory / "null.safetensors")
+    sources.write_regions(result, directory)
     search_page(result, events, directory, maps).write(directory / "report.html")
 
 
@@ -51,12 +61,12 @@ def searched_events(result: SearchResult) -> Table:
             result.members,
             description=f"above 0.5, in a sky that ranks at {SIGNIFICANT_SIGMA:g} sigma or more",
         )
+    table.update(sources.columns(result))
     return table
 
 
 def search_record(result: SearchResult) -> dict[str, Any]:
     """Return the content of ``result.json``."""
-    objects = result.catalogue_objects
     return {
         "format_version": FORMAT_VERSION,
         "n_events": result.n_events,
@@ -72,8 +82,7 @@ def search_record(result: SearchResult) -> dict[str, Any]:
         "member_rows": result.events.rows[result.members],
         "member_lists": result.data.recorded_by[result.members] + 1,
         "membership_prior": result.membership_prior,
-        "source": None if result.source is None else result.source.as_dict(),
-        "catalogue_objects": None if objects is None else [item._asdict() for item in objects],
+        **sources.record(result),
         "further_trials": [_trial_record(trial) for trial in result.further_trials],
         "notes": result.notes,
         "provenance": result.provenance,

@@ -1,7 +1,5 @@
 """The figures of a search besides its sky map."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from matplotlib.figure import Figure
@@ -9,17 +7,13 @@ from scipy.special import ndtr, ndtri
 
 from rayknit.core import sphere
 from rayknit.report.sky_circles import scan_figure
-from rayknit.report.sky_map import PATTERN_COLOUR, draw_events, draw_source
+from rayknit.report.sky_map import PATTERN_COLOUR
 from rayknit.sky.classical.scan import ScanTable
 from rayknit.sky.inference.significance import NullDistribution
 from rayknit.sky.physics.exposure import Exposure
 from rayknit.sky.skies import coordinates_deg
-from rayknit.sky.source_fit import CatalogueObject, SourceFit
-from rayknit.sky.source_fit.posterior import compass
 
 _NULL_COLOUR = "#1f5fa8"
-_MAX_LABELS = 8
-_HEAVIEST_IN_MIXTURE = 4  # oxygen, relative to helium
 
 
 def null_tail(null: NullDistribution, observed: float) -> Figure:
@@ -97,59 +91,3 @@ def list_checks(directions: np.ndarray, energy_eev: np.ndarray, exposure: Exposu
     right.step(np.sort(energy_eev), np.arange(n_events, 0, -1), color="black")
     right.set(yscale="log", xlabel="Energy (EeV)", ylabel="Events at or above")
     return figure
-
-
-def source_close_up(
-    directions: np.ndarray,
-    energy_eev: np.ndarray,
-    members: np.ndarray,
-    source: SourceFit,
-    objects: Sequence[CatalogueObject] = (),
-) -> Figure:
-    """Plot the sky around a fitted source, and the distance along its track against 1/E."""
-    frame = np.array([*compass(source.direction), source.direction])
-
-    def offsets(vectors: np.ndarray) -> np.ndarray:
-        """Project so that distances from the source are kept; degrees east and north."""
-        x, y, z = frame @ vectors.T
-        angle = np.arccos(z.clip(-1, 1))
-        return np.degrees([x, y]) / np.sinc(angle / np.pi).clip(1e-9)
-
-    figure = Figure(figsize=(10, 5.4), layout="constrained")
-    sky, along = figure.subplots(1, 2)
-    points, angle = offsets(directions), np.radians(source.position_angle_deg(0)[0])
-    heading = np.array([np.sin(angle), np.cos(angle)])
-    members = members & _near_track(points, heading, energy_eev, source)
-    draw_source(lambda line, **style: sky.plot(*offsets(line), **style), source, energy_eev.min())
-    sky.update_datalim(points.T[members])
-    middle, half = sky.dataLim.get_points().mean(axis=0), 0.6 * sky.dataLim.size.max() + 2
-    draw_events(sky, points, energy_eev, members, 28)
-    for item in objects[:_MAX_LABELS]:
-        angles = torch.tensor([[item.ra_deg], [item.dec_deg]]).deg2rad()
-        x, y = offsets(sphere.unit_vectors(*angles).numpy())[:, 0]
-        sky.plot(x, y, "k+")
-        sky.annotate(item.name, (x, y), (4, 4), textcoords="offset points", parse_math=False)
-    sky.set(xlim=(middle[0] + half, middle[0] - half), ylim=(middle[1] - half, middle[1] + half))
-    sky.set(xlabel="East of the source (°)", ylabel="North of the source (°)", aspect="equal")
-
-    distance, ylabel = np.hypot(*points), "Distance (°)"
-    if source.is_deflected:
-        distance, ylabel = heading @ points, "Distance along the track (°)"
-        slope = np.degrees(source.strength(0)[0]) / 100
-        along.axline((0, 0), slope=slope, color=PATTERN_COLOUR, linewidth=1)
-    along.plot(100 / energy_eev[members], distance[members], "o", mfc="none", color=PATTERN_COLOUR)
-    along.set(xlabel="100 EeV / E", ylabel=ylabel, box_aspect=1)
-    along.set_xlim(left=0)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=9)
-    return figure
-
-
-def _near_track(
-    points: np.ndarray, heading: np.ndarray, energy_eev: np.ndarray, source: SourceFit
-) -> np.ndarray:
-    """Mark the events that could be this source's, to leave out the members of other patterns."""
-    heaviest = _HEAVIEST_IN_MIXTURE if source.mixed_probability > 0.1 else 1
-    per_rad_eev = np.degrees(heaviest / energy_eev)
-    ahead = (heading @ points).clip(0, source.strength(0.95)[2] * per_rad_eev)
-    miss = np.linalg.norm(points - heading[:, None] * ahead, axis=0)
-    return miss < 3 * np.median(source.widths) * per_rad_eev + 5

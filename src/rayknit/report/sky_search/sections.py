@@ -10,14 +10,16 @@ from rayknit.report.map_settings import Maps
 from rayknit.report.page import Page
 from rayknit.report.sky_circles import ListMaps
 from rayknit.report.sky_lists import add_lists, mapped_exposure
-from rayknit.report.sky_map import draw_source
-from rayknit.report.sky_search.figures import list_checks, local_scan, null_tail, source_close_up
+from rayknit.report.sky_search.figures import list_checks, local_scan, null_tail
+from rayknit.report.sky_search.listing import add_list
+from rayknit.report.sky_search.source_figures import mark_sources
+from rayknit.report.sky_search.sources import add_sources
 from rayknit.sky.inference.search import SIGNIFICANT_SIGMA, SearchResult
 from rayknit.sky.inference.significance import PValue
 from rayknit.sky.inputs.named import NAMED_OBJECTS
 from rayknit.sky.inputs.targets import in_words
 
-_MAX_LISTED, _MAX_NAMED = 100, 8
+_MAX_NAMED = 8
 _NO_BREAKS = str.maketrans(" -", "\N{NO-BREAK SPACE}\N{NON-BREAKING HYPHEN}")
 
 _NULL_SKIES = {
@@ -44,7 +46,7 @@ def search_page(result: SearchResult, events: Table, directory: Path, maps: Maps
     _add_map(page, result, lists, directory / "skymap.png")
     add_significance(page, result)
     _add_scan(page, result)
-    _add_source(page, result)
+    add_sources(page, result)
     _add_members(page, result, events)
     _add_further_trials(page, result)
     lists.add_circles(page, directory)
@@ -122,6 +124,8 @@ def list_maps(result: SearchResult, maps: Maps | None) -> ListMaps:
     """Map the events that the result is about: after a scan, those above the best threshold."""
     events, threshold = result.events, result.best_threshold_eev
     shown, whole = events.energy_eev >= threshold, events.directions[result.members]
+    for source in result.sources:
+        whole = np.vstack([whole, *(line[::10] for line in source.outlines(0.95))])
     if result.targets is not None and len(result.targets.names) <= _MAX_NAMED:
         whole = result.targets.directions
     exposure = mapped_exposure(result.data).above(threshold)
@@ -133,8 +137,7 @@ def _add_map(page: Page, result: SearchResult, lists: ListMaps, path: Path) -> N
     shown = result.events.energy_eev >= threshold
     title = f"{shown.sum():,} events at or above {threshold:g} EeV; p-value {result.headline.p}"
     chart = lists.events(title, result.members[shown])
-    if result.source is not None:
-        draw_source(chart.line, result.source, result.events.energy_eev.min(), ms=9, mew=0.6)
+    mark_sources(chart, result.sources, threshold)
     if targets is not None:
         look: dict[str, Any] = {"color": "#c2185b", "zorder": 4}
         chart.line(targets.directions, marker="D", ms=5, mec="white", ls="", label="target", **look)
@@ -188,36 +191,6 @@ def _add_scan(page: Page, result: SearchResult) -> None:
         page.figure(figure, caption)
 
 
-def _add_source(page: Page, result: SearchResult) -> None:
-    if result.source is None:
-        return
-    events, objects = result.events, result.catalogue_objects
-    page.heading("Where the pattern comes from")
-    page.text(
-        "One source is fitted to the strongest pattern. Its events are moved by D Z / E along a "
-        "great circle and blurred by T Z / E, so the direction is that of infinite energy. The "
-        "charge Z is one unknown value or, in a mixture of H, He and CNO, that of helium. Regions "
-        "and intervals are credible ones, and hold only as far as this law does."
-    )
-    page.facts(result.source.summary()[1])
-    figure = source_close_up(
-        events.directions, events.energy_eev, result.members, result.source, objects or ()
-    )
-    page.figure(
-        figure,
-        "Left: the sky around the source, with celestial north up. Right: its members' distance "
-        "from the source against inverse energy. A measured deflection is drawn as a line; other "
-        "charges follow lines of their own.",
-    )
-    if objects is None or result.catalogue is None:
-        return
-    n_objects = len(result.catalogue.names)
-    page.text(f"The 95% region holds {len(objects)} of the catalogue's {n_objects:,} objects.")
-    columns = {"Object": "", "RA (°)": ".2f", "Dec (°)": "+.2f", "From the best fit (°)": ".1f"}
-    columns["Smallest region with it"] = ".0%"
-    _add_list(page, columns, objects, "result.json", "An object can lie in the region by chance.")
-
-
 def _add_members(page: Page, result: SearchResult, events: Table) -> None:
     page.heading("Which events")
     if result.membership is None:
@@ -241,21 +214,14 @@ def _add_members(page: Page, result: SearchResult, events: Table) -> None:
         columns = {"Input row": "d", "RA (°)": ".1f", "Dec (°)": "+.1f", "l (°)": ".1f"}
         columns |= {"b (°)": "+.1f", "Energy (EeV)": ".1f", "Probability": ".2f"}
         names = ["row", "ra", "dec", "l", "b", "energy", "membership"]
+        if len(result.sources) > 1:
+            columns, names = {"Source": "d"} | columns, ["source", *names]
         if "list" in members.colnames:
             columns, names = {"List": "d"} | columns, ["list", *names]
         cells = members.iterrows(*names)
         rows = sorted(cells, key=lambda row: -row[-1])
         caption = f"{len(rows)} events have a probability above 0.5."
-        _add_list(page, columns, rows, "events.ecsv", caption)
-
-
-def _add_list(page: Page, formats: dict[str, str], rows: list, file: str, caption: str) -> None:
-    """Add the first rows of a list that `file` has whole. `formats` is by the columns' headings."""
-    if len(rows) > _MAX_LISTED:
-        caption = f"These are the first {_MAX_LISTED}; {file} has all. {caption}"
-    if rows:
-        cells = (list(map(format, row, formats.values())) for row in rows[:_MAX_LISTED])
-        page.table(list(formats), cells, caption)
+        add_list(page, columns, rows, "events.ecsv", caption)
 
 
 def _add_further_trials(page: Page, result: SearchResult) -> None:

@@ -19,7 +19,7 @@ from rayknit.sky.inference.energy_scan import EnergyScan, Scanned, halving
 from rayknit.sky.inference.nulls import NullLike, null_skies
 from rayknit.sky.inference.significance import NullSampler
 from rayknit.sky.inference.significance.scorer import fingerprint, placed, uses_gpu
-from rayknit.sky.inputs import Catalogue, Columns, ColumnsOfLists, Dataset, Observatory
+from rayknit.sky.inputs import Catalogue, Columns, ColumnsOfLists, Dataset
 from rayknit.sky.inputs.dataset import as_list, files_among
 from rayknit.sky.inputs.guards import MIN_EVENTS
 from rayknit.sky.inputs.targets import in_words
@@ -106,7 +106,7 @@ class Analysis:
         recorded_by = data.recorded_by if len(data.lists) > 1 else None
         self.sky = Skies.from_arrays(data.directions, data.energy_eev, charge, recorded_by)
         self.null = null_skies(data, self.sky, null)
-        self.exposure, self.site = self.null.exposure, _one_site(data)
+        self.exposure, self.site = self.null.exposure, data.site
         self.common_bands = common_bands(data)
         self.record: dict[str, Any] = {}
         self._device, self._workers = device, Workers(scheduler)
@@ -225,12 +225,3 @@ class Analysis:
             sampler = NullSampler(self.test, null, seed, workers, self._device)
             yield sampler
             self.record["settings"]["device"] = sampler.scorer.device_type
-
-
-def _one_site(data: Dataset) -> Observatory:
-    def coarsest(name: str) -> float | None:
-        widths = [getattr(site, name) for site in data.observatories]
-        return None if None in widths else max(widths)
-
-    resolutions = coarsest("angular_resolution_deg"), coarsest("energy_resolution")
-    return Observatory(data.null_exposure, *resolutions)

@@ -8,11 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from astropy.units import Quantity
 from scipy.special import ndtr
 
 from rayknit.core.summary import Summarised
-from rayknit.errors import InputError
 from rayknit.output import PathLike
 from rayknit.sky.classical import TESTS
 from rayknit.sky.classical.scan import ScanTable
@@ -22,6 +20,7 @@ from rayknit.sky.inference.common_band import CommonBand
 from rayknit.sky.inference.energy_scan import EnergyScan, ScanLike, threshold_and_scan
 from rayknit.sky.inference.nulls import NullLike, kind_of
 from rayknit.sky.inference.significance import NullDistribution, NullSampler, Precision, PValue
+from rayknit.sky.inference.sources import find_sources
 from rayknit.sky.inputs import (
     Catalogue,
     ColumnsOfLists,
@@ -37,10 +36,9 @@ from rayknit.sky.inputs.targets import Targets, in_words, read_targets
 from rayknit.sky.physics.dipole import Dipole
 from rayknit.sky.physics.exposure import Exposure
 from rayknit.sky.skies import Description, Statistic
-from rayknit.sky.source_fit import CatalogueObject, SourceFit, fit_source
+from rayknit.sky.source_fit import CatalogueObject, Source
 
 SIGNIFICANT_SIGMA = 3.0
-_MIN_MEMBERS_FOR_FIT = 4  # two define a track, and the others test it
 _ORDINARY_EVENTS = 1500  # about Auger's list above 40 EeV
 
 
@@ -73,11 +71,11 @@ class SearchResult(Summarised):
         The classical tests on the same null skies. No p-value allows for the other trials.
     membership, membership_prior
         Each event's probability of belonging to a pattern, and the prior under which that is
-        calibrated. They are None if the headline test gives none.
-    source
-        The fit of the pattern, if the sky is significant and has members.
+        calibrated. They are None if neither the headline test nor a source gives any.
+    sources
+        Those of a significant sky, the strongest first.
     catalogue
-        The objects to compare the source's region with, if any were given.
+        The objects to compare the sources' regions with, if any were given.
     notes
         What the reader has to know, such as a model that was used outside its training range.
     data, common_bands
@@ -94,7 +92,7 @@ class SearchResult(Summarised):
     further_trials: tuple[Trial, ...]
     membership: np.ndarray | None
     membership_prior: str | None
-    source: SourceFit | None
+    sources: tuple[Source, ...]
     catalogue: Catalogue | None
     notes: tuple[str, ...]
     provenance: dict[str, Any]
@@ -159,9 +157,14 @@ class SearchResult(Summarised):
             return np.zeros(self.n_events, bool)
         return self.membership > 0.5
 
+    @property
+    def source(self) -> Source | None:
+        """The strongest of the `sources`."""
+        return self.sources[0] if self.sources else None
+
     @cached_property
     def catalogue_objects(self) -> list[CatalogueObject] | None:
-        """The catalogue's objects in the source's 95% region; None without either."""
+        """The catalogue's objects in the strongest source's 95% region; None without either."""
         if self.source is None or self.catalogue is None:
             return None
         return self.source.objects_in_region(self.catalogue)
@@ -189,6 +192,8 @@ class SearchResult(Summarised):
         lines["significance"] = f"{p.in_sigmas(2)} sigma"
         if self.members.any():
             lines["members"] = f"{self.members.sum()} events"
+        for number, source in enumerate(self.sources, 1):
+            lines[f"source {number}"] = source.in_brief()
         for trial in self.further_trials:
             lines[f"further trial: {trial.name}"] = f"p-value {trial.p}"
         return f"Search of {self.events.name}", lines
@@ -242,7 +247,7 @@ def search(
     charge_resolution
         The width in ln Z of the list's charge estimates, for a model that takes any.
     catalogue
-        A table of objects, to list those in the fitted source's region.
+        A table of objects, to list those in each source's region.
     stored_null
         The ``null.safetensors`` of an earlier search with the same model, exposure and energies.
     scheduler
@@ -299,9 +304,9 @@ def search(
     found = first, further, *_membership(run, first)
     asked = {"data": data, "common_bands": run.common_bands, "scan": scan, "targets": targets}
     result = SearchResult(
-        run.events, run.exposure, min_energy, kind, *found, None, objects, (), run.record, **asked
+        run.events, run.exposure, min_energy, kind, *found, (), objects, (), run.record, **asked
     )
-    source = _source(result, run, seed)
+    result = _with_sources(result, run, seed)
     if result.members.any() and result.significance < SIGNIFICANT_SIGMA:
         run.note(
             f"Members are named by the sky's rank among the null skies, 1 in "
@@ -309,7 +314,7 @@ def search(
             f"At 95% confidence these establish only {first.p.in_sigmas(2)} sigma: lower "
             "--smallest-p before you quote the members or the source."
         )
-    return replace(result, source=source, notes=tuple(run.notes))
+    return replace(result, notes=tuple(run.notes))
 
 
 def _note_training_range(run: Analysis, observatory: Observatories) -> None:
@@ -349,21 +354,43 @@ def _membership(run: Analysis, headline: Trial) -> tuple[np.ndarray | None, str 
     return membership, prior
 
 
-def _source(result: SearchResult, run: Analysis, seed: int) -> SourceFit | None:
-    """Fit the pattern's source. Where there is none, say what becomes of the catalogue."""
-    if result.membership is None:
-        reason = f"the test '{result.headline.name}' names no members"
+def _with_sources(result: SearchResult, run: Analysis, seed: int) -> SearchResult:
+    """Add the sources and their members. Where there is none, say what becomes of the catalogue."""
+    if result.targets is not None:
+        reason = "the search was aimed at targets"
     elif not result.is_significant:
         short = "the null skies are too few for" if result.is_bound else "the sky is below"
         reason = f"{short} {SIGNIFICANT_SIGMA:g} sigma"
-    elif result.members.sum() < _MIN_MEMBERS_FOR_FIT:
-        reason = f"fewer than {_MIN_MEMBERS_FOR_FIT} events are members"
+    elif sources := _sources(result, run, seed):
+        membership = np.sum([source.membership for source in sources], axis=0)
+        prior = "each fitted source's own"
+        if result.membership is not None:
+            membership = np.maximum(membership, result.membership)
+            stated = (result.membership_prior or "the test's own").rstrip(".")
+            prior = f"{stated}; or {prior}, where that gives more"
+        return replace(result, sources=sources, membership=membership, membership_prior=prior)
     else:
-        energies, reason = Quantity(result.events.energy_eev, "EeV"), "the fit has failed"
-        try:
-            return fit_source(result.events.directions, energies, result.membership, run.site, seed)
-        except InputError as error:
-            run.note(str(error))
+        reason = "no single source explains the events better than the null skies do"
+        run.note(f"The sky is significant, but {reason}.")
     if result.catalogue is not None:
         run.note(f"The catalogue is not used. There is no source to compare it with, as {reason}.")
-    return None
+    return result
+
+
+def _sources(result: SearchResult, run: Analysis, seed: int) -> tuple[Source, ...]:
+    """Locate a significant sky's sources. After a scan, at the best threshold."""
+    threshold, events = result.best_threshold_eev, result.events
+    kept = events.energy_eev >= threshold
+    found = find_sources(
+        events.directions[kept],
+        events.energy_eev[kept],
+        replace(run.site, exposure=run.exposure.above(threshold)),
+        seed,
+        min_bayes_factor=1,
+        trust_exposure=result.null_kind != "scrambled",
+        note=run.note,
+    )
+    memberships = np.zeros((len(found), len(events)))
+    for row, source in zip(memberships, found, strict=True):
+        row[kept] = source.membership
+    return tuple(replace(s, membership=row) for s, row in zip(found, memberships, strict=True))

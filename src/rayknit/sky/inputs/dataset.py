@@ -131,6 +131,17 @@ class Dataset:
         energies = [events.energy_eev for events in self.lists]
         return parts[0] if len(parts) == 1 else JointExposure(parts, energies)
 
+    @property
+    def site(self) -> Observatory:
+        """One observatory for all: the `null_exposure`, and the coarsest resolutions."""
+
+        def coarsest(name: str) -> float | None:
+            widths = [getattr(site, name) for site in self.observatories]
+            return None if None in widths else max(widths)
+
+        resolutions = coarsest("angular_resolution_deg"), coarsest("energy_resolution")
+        return Observatory(self.null_exposure, *resolutions)
+
 
 def as_list(given: Any) -> list:
     """Return the items of a list or a tuple, or else the one thing that is given."""

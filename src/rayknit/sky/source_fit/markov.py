@@ -61,6 +61,9 @@ class Problem(NamedTuple):
         blurred by each of the geometrically spaced `blurs` sees it.
     max_angle_resolution, max_energy_resolution
         Where the flat priors of the detector's widths end, in rad and in ln E.
+    weights
+        A factor on the source's density at each event, for one nucleus and then for each of the
+        mixture's, ``(1 + n_charges, n_events)``. Other sources and charge estimates enter here.
     """
 
     directions: np.ndarray
@@ -74,6 +77,7 @@ class Problem(NamedTuple):
     blurs: np.ndarray
     max_angle_resolution: float
     max_energy_resolution: float
+    weights: np.ndarray
 
 
 @kernel
@@ -88,23 +92,38 @@ def log_posterior(state: np.ndarray, problem: Problem) -> float:
         and 0 <= state[ENERGY_RESOLUTION] <= problem.max_energy_resolution
     ):
         return -np.inf
-    charges, shares = (
-        (problem.charges, problem.shares) if state[MIXED] else (np.ones(1), np.ones(1))
-    )
     share = state[COUNT] / n_events
-    odds = share / (1 - share) / _acceptance(state, problem, charges, shares)
-    ratios = np.ones(_n_in_reach(state, problem, charges[-1]))
-    for k in range(len(charges)):
-        near = ratios[: _n_in_reach(state, problem, charges[k])]
-        _add_nucleus(near, state, problem, charges[k], odds * shares[k])
-
+    odds = share / (1 - share)
     total = n_events * math.log1p(-share) - 2 * math.log1p(state[STRENGTH] / STRENGTH_SCALE)
     product = 1.0  # of many ratios, to save logarithms
-    for ratio in ratios:
-        product *= ratio
+    for ratio in density_ratios(state, problem):
+        product *= 1 + odds * ratio
         if product > _LARGEST_PRODUCT:
             total, product = total + math.log(product), 1.0
     return total + math.log(product)
+
+
+@kernel
+def density_ratios(state: np.ndarray, problem: Problem) -> np.ndarray:
+    """Return the source's density over the exposure's, for the first events, which it reaches."""
+    charges, shares = (
+        (problem.charges, problem.shares) if state[MIXED] else (np.ones(1), np.ones(1))
+    )
+    acceptance = _acceptance(state, problem, charges, shares)
+    ratios = np.zeros(_n_in_reach(state, problem, charges[-1]))
+    for k in range(len(charges)):
+        near = ratios[: _n_in_reach(state, problem, charges[k])]
+        weights = problem.weights[k + int(state[MIXED])]
+        _add_nucleus(near, state, problem, charges[k], shares[k] / acceptance, weights)
+    return ratios
+
+
+def log_prior_volume(problem: Problem) -> float:
+    """Return the logarithm of the integral of the prior that `log_posterior` holds."""
+    frames, strengths = 8 * math.pi**2, 1 / (1 / STRENGTH_SCALE + 1 / MAX_STRENGTH)
+    widths, counts = MAX_WIDTH / MIN_WIDTH, len(problem.inverse_energy) / MIN_COUNT
+    detector = problem.max_angle_resolution * problem.max_energy_resolution
+    return math.log(2 * frames * strengths * math.log(widths) * math.log(counts) * detector)
 
 
 @vectorised
@@ -122,9 +141,14 @@ def _n_in_reach(state: np.ndarray, problem: Problem, charge: float) -> int:
 
 @vectorised
 def _add_nucleus(
-    ratios: np.ndarray, state: np.ndarray, problem: Problem, charge: float, weight: float
+    ratios: np.ndarray,
+    state: np.ndarray,
+    problem: Problem,
+    charge: float,
+    scale: float,
+    weights: np.ndarray,
 ) -> None:
-    """Add `weight` times the density of one kind of nucleus at each event.
+    """Add the density of one kind of nucleus at each event, times `scale` and the `weights`.
 
     It is a Fisher distribution, drawn out along the track by the energy resolution. Its norm is
     right to first order in that smear.
@@ -148,7 +172,7 @@ def _add_nucleus(
         kappa = 1 / math.sqrt(sideways * lengthwise)
         height = kappa / (2 * math.pi * (1 - _decay(2 * kappa)) * (1 + smear / 8))
         exponent = (1 - cos_across) * lengthwise + (cos_across - cos_miss) * sideways
-        ratios[i] += weight * height * _decay(exponent * kappa**2)
+        ratios[i] += scale * weights[i] * height * _decay(exponent * kappa**2)
 
 
 @vectorised

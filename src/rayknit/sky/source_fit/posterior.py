@@ -6,29 +6,25 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from contourpy import contour_generator
-from scipy.stats import gaussian_kde
+from scipy.spatial import KDTree
 
 from rayknit.core.summary import Summarised
 from rayknit.sky.inputs import Catalogue
-from rayknit.sky.skies import coordinates_deg
+from rayknit.sky.region import CONFIDENCES, CatalogueObject, Region, place
 
-CONFIDENCES = (0.68, 0.95)
-# In standard deviations; more than is usual, since neighbouring samples of a chain are alike.
-_SMOOTHING = 0.45
-_PEAK_SHARE = 0.1  # of the samples, whose mean is steadier than the single highest
+# A sample is drawn as a kernel, with a share of the radius that holds its nearest samples. So that
+# this does not blow the region up, the widest are cut, and each is moved half way to their mean.
+_NEAREST, _KERNEL_WIDTH, _WIDEST_QUANTILE = 0.03, 0.9, 0.7
 # A deflection counts as measured if at most this share of the samples points the opposite way.
 _OPPOSED = 0.005
 
 
-class CatalogueObject(NamedTuple):
-    """An object in a source's region. `credible_level` names the smallest region that holds it."""
+class Kernels(NamedTuple):
+    """The arguments of `Region.from_kernels`."""
 
-    name: str
-    ra_deg: float
-    dec_deg: float
-    separation_deg: float
-    credible_level: float
+    centres: np.ndarray
+    sigma: np.ndarray
+    weights: np.ndarray
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,31 +63,38 @@ class SourceFit(Summarised):
         """Whether the events are ordered in energy, so that a deflection is measured."""
         return bool(np.mean(self.tangents @ self.tangents.sum(axis=0) < 0) <= _OPPOSED)
 
+    @property
+    def kernels(self) -> Kernels:
+        """The posterior of the direction, as a sum of Fisher distributions."""
+        n = len(self.sources)
+        n_nearest = max(math.ceil(_NEAREST * n), 2)
+        distances, nearest = KDTree(self.sources).query(self.sources, n_nearest)
+        radii = distances[:, -1].clip(max=np.quantile(distances[:, -1], _WIDEST_QUANTILE))
+        centres = self.sources + self.sources[nearest].mean(axis=1)
+        centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+        return Kernels(centres, _KERNEL_WIDTH * radii, np.full(n, 1 / n))
+
+    @cached_property
+    def region(self) -> Region:
+        """The posterior of the direction, as a map."""
+        return Region.from_kernels(*self.kernels)
+
     @cached_property
     def direction(self) -> np.ndarray:
         """The most probable direction of the source, as an ICRS unit vector."""
-        peak = self.sources[self._inside(_PEAK_SHARE)].sum(axis=0)
-        return peak / np.linalg.norm(peak)
+        return self.region.direction
 
     def credible_level(self, directions: np.ndarray) -> np.ndarray:
         """Return the probability in the smallest region that holds each ICRS vector ``(n, 3)``."""
-        below = np.searchsorted(np.sort(self._heights), self._density(self._flat(directions)))
-        return 1 - below / len(self._heights)
+        return self.region.credible_level(directions)
 
     def outlines(self, confidence: float) -> list[np.ndarray]:
         """Return the closed borders of a region, each as ICRS unit vectors ``(n, 3)``."""
-        x, y, heights = self._grid
-        level = np.quantile(self._heights, 1 - confidence)
-        outlines = []
-        for line in contour_generator(x, y, heights).lines(level):
-            flat = np.asarray(line)
-            up = (1 - np.square(flat).sum(axis=1, keepdims=True) / 2).clip(min=-1)
-            outlines.append(np.hstack([up, flat * np.sqrt((1 + up) / 2)]) @ self._frame)
-        return outlines
+        return self.region.outlines(confidence)
 
-    def area_deg2(self, confidence: float) -> float:
+    def area_deg2(self, confidence: float = 0.95) -> float:
         """Return the area of the smallest region with this probability."""
-        return float(np.mean(self._inside(confidence) / self._heights) * math.degrees(1) ** 2)
+        return self.region.area_deg2(confidence)
 
     def strength(self, confidence: float) -> tuple[float, float, float]:
         """Return the median of D Z in rad EeV, and the ends of its central interval."""
@@ -118,21 +121,14 @@ class SourceFit(Summarised):
     def objects_in_region(
         self, catalogue: Catalogue, confidence: float = 0.95
     ) -> list[CatalogueObject]:
-        """List the objects in the region, the best placed first."""
-        levels = self.credible_level(catalogue.directions)
-        separations = np.degrees(np.arccos((catalogue.directions @ self.direction).clip(-1, 1)))
-        figures = np.column_stack([*coordinates_deg(catalogue.directions)[:2], separations, levels])
-        return [
-            CatalogueObject(catalogue.names[i], *figures[i].tolist())
-            for i in np.argsort(levels, kind="stable")
-            if levels[i] <= confidence
-        ]
+        """List the objects in the region, the most probable first; see `Region.objects`."""
+        return self.region.objects(catalogue, confidence)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the figures of the fit. Those of a deflection that is not measured are None."""
-        names, measured = ("ra_deg", "dec_deg", "l_deg", "b_deg"), self.is_deflected
+        measured = self.is_deflected
         return {
-            **dict(zip(names, coordinates_deg(self.direction).tolist(), strict=True)),
+            **place(self.direction),
             "strength_rad_eev": self.strength(0)[0] if measured else None,
             "position_angle_deg": self.position_angle_deg(0)[0] % 360 if measured else None,
             "width_rad_eev": float(np.median(self.widths)),
@@ -143,6 +139,7 @@ class SourceFit(Summarised):
                 {
                     "confidence": level,
                     "area_deg2": self.area_deg2(level),
+                    "parts": [part.as_dict() for part in self.region.parts(level)],
                     "strength_rad_eev": self.strength(level)[1:]
                     if measured
                     else (0, np.quantile(self.strengths, level)),
@@ -155,7 +152,7 @@ class SourceFit(Summarised):
     def summary(self) -> tuple[str, dict[str, str]]:
         best = self.as_dict()
         strength, angle = self.strength(0.68), self.position_angle_deg(0.68)
-        place = "RA {ra_deg:.1f}°, Dec {dec_deg:+.1f}° (l {l_deg:.1f}°, b {b_deg:+.1f}°)"
+        where = "RA {ra_deg:.1f}°, Dec {dec_deg:+.1f}° (l {l_deg:.1f}°, b {b_deg:+.1f}°)"
         deflection = {
             "Deflection D Z": "{:.1f} rad EeV ({:.1f} to {:.1f} at 68%)".format(*strength)
             + f", or {math.degrees(strength[0]) / 100:.1f}° at 100 EeV",
@@ -165,46 +162,18 @@ class SourceFit(Summarised):
             deflection = {"Deflection D Z": "not measured: no order in energy is established"}
         counts = _interval(self.counts, 0.68)
         return "Source fit", {
-            "Direction": place.format(**best),
-            "Region": ", ".join(f"{self.area_deg2(c):.3g} deg² at {c:.0%}" for c in CONFIDENCES),
+            "Direction": where.format(**best),
+            "Region": ", ".join(map(self._region_in_words, CONFIDENCES)),
             **deflection,
             "Blur T Z": f"{best['width_rad_eev']:.2g} rad EeV",
             "Source events": "{:.0f} ({:.0f} to {:.0f} at 68%)".format(*counts),
             "Mixed nuclei": f"probability {self.mixed_probability:.2f}",
         }
 
-    def _inside(self, confidence: float) -> np.ndarray:
-        """Mark the samples in the smallest region with this probability."""
-        return self._heights >= np.quantile(self._heights, 1 - confidence)
-
-    def _flat(self, directions: np.ndarray) -> np.ndarray:
-        """Project around the samples' mean so that areas are kept; ``(2, n)``."""
-        up, *across = self._frame @ np.asarray(directions).T
-        azimuth = np.arctan2(across[1], across[0])
-        return np.sqrt(2 - 2 * up.clip(max=1)) * np.array([np.cos(azimuth), np.sin(azimuth)])
-
-    @cached_property
-    def _frame(self) -> np.ndarray:
-        centre = self.sources.sum(axis=0) / np.linalg.norm(self.sources.sum(axis=0))
-        return np.array([centre, *compass(centre)])
-
-    @cached_property
-    def _grid(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Tabulate the density along the samples' own axes, which follow a thin region."""
-        variances, axes = np.linalg.eigh(self._density.covariance)
-        samples, margin = axes.T @ self._density.dataset, 3 * np.sqrt(variances)
-        steps = np.linspace(samples.min(axis=1) - margin, samples.max(axis=1) + margin, 80)
-        points = axes @ np.reshape(np.meshgrid(*steps.T), (2, -1))
-        x, y, heights = np.reshape([*points, self._density(points)], (3, len(steps), -1))
-        return x, y, heights
-
-    @cached_property
-    def _density(self) -> gaussian_kde:
-        return gaussian_kde(self._flat(self.sources), bw_method=_SMOOTHING)
-
-    @cached_property
-    def _heights(self) -> np.ndarray:
-        return self._density(self._flat(self.sources))
+    def _region_in_words(self, confidence: float) -> str:
+        area, n_parts = self.area_deg2(confidence), len(self.region.parts(confidence))
+        size = f"{area:,.0f}" if area >= 100 else f"{area:.3g}"
+        return f"{size} deg² at {confidence:.0%}" + f" in {n_parts} parts" * (n_parts > 1)
 
 
 def compass(direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

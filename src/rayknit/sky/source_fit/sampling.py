@@ -1,5 +1,8 @@
 """Fit one deflected source to the pattern that a search has found."""
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
@@ -13,6 +16,7 @@ from rayknit.sky.inputs.arrays import checked_skies
 from rayknit.sky.physics.caps import blurred_density
 from rayknit.sky.physics.composition import NAMED
 from rayknit.sky.source_fit import markov
+from rayknit.sky.source_fit.importance import log_integral
 from rayknit.sky.source_fit.posterior import SourceFit
 
 # The priors of the detector's widths reach past the quoted ones. Where none are quoted, they
@@ -32,7 +36,7 @@ _N_GUESSES, _N_SCOUTS, _SCOUT_SWEEPS = 120, 10, 50
 _HOPELESS = 8.0
 
 _N_CHAINS, _N_SAMPLES, _WARM_UP = 4, 1000, 0.2
-_LARGEST_R_HAT = 1.05
+LARGEST_R_HAT = 1.05
 _LENGTHS = (1, 2, 4, 9, 27, 81)  # at which the chains are compared, in units of `n_sweeps`
 
 
@@ -84,30 +88,96 @@ def fit_source(
         raise InputError(f"The chains need at least {_SCOUT_SWEEPS} sweeps, not {n_sweeps}.")
     sky = checked_skies([directions], np.atleast_2d(energy_eev), None, site)[0]
     directions = sphere.normalised(sky.directions.double()).numpy()
-    order = _from_the_pattern_out(directions, membership)
-    problem = _problem(directions[order], sky.energy_eev.double().numpy()[order], site)
     rng = np.random.default_rng(piece_seed(seed))
-    guesses = _guesses(problem, membership[order], rng)
-    guesses.sort(key=lambda state: -markov.log_posterior(state, problem))
-    chains = _run(problem, np.array(guesses[:_N_SCOUTS]), _SCOUT_SWEEPS, rng)
+    chains = Chains(directions, sky.energy_eev.double().numpy(), membership, site, rng)
     for length in _LENGTHS:
+        chains.run(length * n_sweeps)
+        if (fit := chains.fit()).r_hat <= LARGEST_R_HAT:
+            return fit
+    raise ConvergenceError(
+        f"No source is fitted: its Markov chains still disagree after {length * n_sweeps:,} sweeps "
+        f"(split R-hat {fit.r_hat:.2f}), as they do where several tracks fit about equally well."
+    )
+
+
+class Chains:
+    """Markov chains of a straight track. They begin as short scouts, where `membership` points.
+
+    `background` is the density of all else over the exposure's at each event, and `by_charge`
+    says how much likelier each event's charge estimate is from each nucleus than from all.
+    """
+
+    def __init__(
+        self,
+        directions: np.ndarray,
+        energy_eev: np.ndarray,
+        membership: np.ndarray,
+        site: Observatory,
+        rng: np.random.Generator,
+        background: np.ndarray | float = 1.0,
+        by_charge: Mapping[int, np.ndarray] | None = None,
+    ) -> None:
+        self._order = order = _from_the_pattern_out(directions, membership)
+        problem = _problem(directions[order], energy_eev[order], site)
+        self._background = np.broadcast_to(background, len(order))
+        weights, self._log_volume = problem.weights, markov.log_prior_volume(problem)
+        if by_charge:
+            # The one nucleus is the members' likeliest. It has its share of the prior.
+            likeliest = max(by_charge.values(), key=lambda ratios: membership @ np.log(ratios))
+            groups = [min(by_charge, key=lambda z: abs(z - 2 * c)) for c in problem.charges]
+            weights = np.array([likeliest, *(by_charge[z] for z in groups)])
+            self._log_volume += math.log(len(by_charge))
+        weights = np.ascontiguousarray((weights / self._background)[:, order])
+        self._problem, self._rng = problem._replace(weights=weights), rng
+        guesses = _guesses(problem, membership[order], rng)
+        guesses.sort(key=lambda state: -markov.log_posterior(state, self._problem))
+        self._states = _run(self._problem, np.array(guesses[:_N_SCOUTS]), _SCOUT_SWEEPS, rng)
+
+    @property
+    def height(self) -> float:
+        """The highest log posterior so far. It is about the log likelihood ratio there."""
+        return float(self._states[..., markov.HEIGHT].max())
+
+    @property
+    def share(self) -> float:
+        """The median of the source's share of the events."""
+        return float(np.median(self._warm[..., markov.COUNT])) / len(self._order)
+
+    def run(self, n_sweeps: int) -> None:
+        """Run four chains on, up to this length. Copies of the others replace hopeless ones."""
+        chains = self._states
         heights = chains[:, chains.shape[1] // 2 :, markov.HEIGHT].mean(axis=1)
-        hopeful = rng.permutation(np.flatnonzero(heights >= heights.max() - _HOPELESS))
+        hopeful = self._rng.permutation(np.flatnonzero(heights >= heights.max() - _HOPELESS))
         if not len(hopeful) == len(chains) == _N_CHAINS:
             # Copies of a chain must not share their past, or they would agree for that reason.
             chains = chains[np.resize(hopeful, _N_CHAINS), -1:]
-        more = _run(problem, chains[:, -1], length * n_sweeps - chains.shape[1], rng)
-        chains = np.concatenate([chains, more], axis=1)
-        samples = _reported(chains[:, int(_WARM_UP * chains.shape[1]) :], problem)
-        if (r_hat := split_r_hat(samples)) <= _LARGEST_R_HAT:
-            samples = np.concatenate(samples)
-            kept = samples[:: max(len(samples) // _N_SAMPLES, 1)]
-            strengths, widths, counts, mixed = *kept[:, 6:-1].T, float(samples[:, -1].mean())
-            return SourceFit(kept[:, :3], kept[:, 3:6], strengths, widths, counts, mixed, r_hat)
-    raise ConvergenceError(
-        f"No source is fitted: its Markov chains still disagree after {length * n_sweeps:,} sweeps "
-        f"(split R-hat {r_hat:.2f}), as they do where several tracks fit about equally well."
-    )
+        more = _run(self._problem, chains[:, -1], n_sweeps - chains.shape[1], self._rng)
+        self._states = np.concatenate([chains, more], axis=1)
+
+    def fit(self) -> SourceFit:
+        """Return the samples so far."""
+        samples = _reported(self._warm, self._problem)
+        r_hat, samples = split_r_hat(samples), np.concatenate(samples)
+        kept = samples[:: max(len(samples) // _N_SAMPLES, 1)]
+        strengths, widths, counts, mixed = *kept[:, 6:-1].T, float(samples[:, -1].mean())
+        return SourceFit(kept[:, :3], kept[:, 3:6], strengths, widths, counts, mixed, r_hat)
+
+    def log_evidence(self) -> float:
+        """Return the logarithm of the Bayes factor against the background."""
+        return log_integral(np.concatenate(self._warm), self._problem, self._rng) - self._log_volume
+
+    def templates(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return samples' densities over the exposure's, ``(n, n_events)``, and their shares."""
+        states = self._rng.choice(np.concatenate(self._warm), n)
+        densities = np.zeros((n, len(self._order)))
+        for row, state in zip(densities, states, strict=True):
+            ratios = markov.density_ratios(state, self._problem)
+            row[self._order[: len(ratios)]] = ratios
+        return densities * self._background, states[:, markov.COUNT] / len(self._order)
+
+    @property
+    def _warm(self) -> np.ndarray:
+        return self._states[:, int(_WARM_UP * self._states.shape[1]) :]
 
 
 def split_r_hat(samples: np.ndarray) -> float:
@@ -175,6 +245,7 @@ def _problem(directions: np.ndarray, energy_eev: np.ndarray, site: Observatory) 
         np.array(_BLURS),
         float(np.radians(angle_deg)),
         energy,
+        np.ones((1 + len(charges), len(energy_eev))),
     )
 
 
@@ -188,22 +259,23 @@ def _guesses(
     count = np.clip(membership[pattern].sum(), 2 * markov.MIN_COUNT, 0.9 * len(directions))
     levers = problem.inverse_energy - np.median(problem.quantiles)
 
-    guesses = []
-    for _ in range(_N_GUESSES):
-        size = min(int(rng.integers(*_EVENTS_IN_GUESS)), len(pattern))
-        few = rng.choice(pattern, size, replace=False, p=weights / weights.sum())
-        design = np.column_stack([np.ones(size), levers[few]])
-        pivot, slope = np.linalg.lstsq(design, directions[few], rcond=None)[0]
-        pivot /= np.linalg.norm(pivot)
-        normal = np.cross(pivot, slope + 1e-6 * rng.normal(size=3))
-        strength = float(np.linalg.norm(normal))
-        normal /= strength
-        frame = [*pivot, *np.cross(normal, pivot), *normal]
+    # The largest log weights with Gumbel's noise added are a draw without replacement.
+    keys = np.log(weights) + rng.gumbel(size=(_N_GUESSES, len(pattern)))
+    few = pattern[np.argsort(-keys, axis=1)[:, : _EVENTS_IN_GUESS[1]]]
+    used = np.arange(few.shape[1]) < rng.integers(*_EVENTS_IN_GUESS, (_N_GUESSES, 1))
+    design = np.stack([used, used * levers[few]], axis=-1)
+    pivots, slopes = (np.linalg.pinv(design) @ directions[few]).transpose(1, 0, 2)
+    pivots /= np.linalg.norm(pivots, axis=1, keepdims=True)
+    normals = np.cross(pivots, slopes + 1e-6 * rng.normal(size=slopes.shape))
+    strengths = np.linalg.norm(normals, axis=1)
+    normals /= strengths[:, None]
+    frames = np.hstack([pivots, np.cross(normals, pivots), normals])
+
+    guesses, detector = [], (problem.max_angle_resolution / 2, problem.max_energy_resolution / 2)
+    for frame, strength in zip(frames, strengths.clip(max=markov.MAX_STRENGTH), strict=True):
         for mixed, ratio in _READINGS:
-            width = np.exp(rng.uniform(*np.log(_GUESSED_WIDTHS)))
-            source = min(strength, markov.MAX_STRENGTH), width, count, mixed
-            detector = problem.max_angle_resolution / 2, problem.max_energy_resolution / 2
-            state = np.array([*frame, *source, *detector, np.nan])
+            width = math.exp(rng.uniform(*map(math.log, _GUESSED_WIDTHS)))
+            state = np.concatenate([frame, [strength, width, count, mixed, *detector, np.nan]])
             markov.reinterpret(state, problem, ratio)
             guesses.append(state)
     return guesses
