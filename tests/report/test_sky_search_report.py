@@ -10,7 +10,8 @@ from astropy.table import Table
 
 from rayknit import sky
 from rayknit.core import sphere
-from rayknit.report.sky_search import FILES, write_search
+from rayknit.report.page import Page
+from rayknit.report.sky_search import FILES, sources, write_search
 from rayknit.sky.classical import TESTS
 from rayknit.sky.inference.search import SearchResult, Trial
 from rayknit.sky.inference.significance import NullDistribution
@@ -96,8 +97,12 @@ def test_each_source_has_its_keys_its_column_its_map_and_its_section(tmp_path):
     catalogue = {"name": ["Cen A", "NGC 253"], "ra": [201.37, 11.89], "dec": [-43.02, -25.29]}
     rough = {"precision": sky.Precision(1, 0.01, 1000), "further_trials": False}
     path = Path(__file__).parents[1] / "sky" / "cases" / "two_sources.csv"
-    result = sky.search(path, "auger", model="tracks", catalogue=catalogue, **rough)
-    record, events, html = written(result, tmp_path)
+    result = sky.search(path, "auger", model="top-hat", catalogue=catalogue, **rough)
+    record, events, page = sources.record(result), sources.columns(result), Page("")
+    sources.write_regions(result, tmp_path)
+    sources.add_sources(page, result)
+    page.write(tmp_path / "report.html")
+    html = (tmp_path / "report.html").read_text()
     assert record["source"] == record["sources"][0]
     places = sky.read_catalogue(catalogue)
     for number, (source, n_events) in enumerate(zip(record["sources"], (30, 26), strict=True), 1):
@@ -105,8 +110,8 @@ def test_each_source_has_its_keys_its_column_its_map_and_its_section(tmp_path):
         assert best["name"] == places.names[number - 1] and best["probability"] > 0.9
         assert source["significance"] > 5 and f"Source {number}" in html
         own = events[f"membership_{number}"] > 0.5
-        assert own.sum() == pytest.approx(n_events, abs=3) and events["member"][own].all()
-        assert list(events["row"][own]) == source["member_rows"]
+        assert own.sum() == pytest.approx(n_events, abs=3) and result.members[own].all()
+        assert list(result.events.rows[own]) == list(source["member_rows"])
         assert set(events["source"][own]) == {number}
         region = sky.Region.from_map(Table.read(tmp_path / source["region_file"])["PROB"])
         assert region.credible_level(places.directions)[number - 1] < 0.95

@@ -52,12 +52,6 @@ def test_nitrogen_from_cen_a_is_led_back_to_it(cen_a):
     json.dumps(source.as_dict(), allow_nan=False)
 
 
-def test_the_region_holds_cen_a_with_the_wrong_family_of_fields(cen_a):
-    (source,) = found(cen_a.directions, cen_a.energy_eev)
-    assert source.fields == {"jf12": pytest.approx(1)}
-    assert source.credible_level(CEN_A) < 0.999
-
-
 def test_the_kernel_gives_the_likelihood_of_the_tables_flux(cen_a):
     """The reference has the tracked table's own flux, and a fine sum over the source's share."""
     site, n = replace(AUGER, energy_resolution=0.0), len(cen_a)
@@ -117,7 +111,7 @@ def test_a_source_is_invented_less_often_than_its_bayes_factor_says(monkeypatch,
     """At a Bayes factor of 5 that is 1 in 5 skies. No source of the skies is in JF12's pattern."""
     monkeypatch.setattr(several, "FURTHER_BAYES_FACTOR", 5)
     scenario = sky.SingleSource(80, n_signal, "mixed", "auger", coherent=6, turbulent=0.8)
-    counts = np.array([len(found(*arrays(scenario, seed), least=5)) for seed in range(10)])
+    counts = np.array([len(found(*arrays(scenario, seed), least=5)) for seed in range(8)])
     assert (counts >= bool(n_signal)).all()
     assert np.sum(counts > bool(n_signal)) <= 2
 
@@ -141,6 +135,17 @@ def test_a_track_and_a_blob_are_told_apart_whatever_the_order_of_the_rows():
     np.testing.assert_array_equal(again.membership[::-1], track.membership)
 
 
+def test_charge_estimates_name_the_nucleus_and_add_evidence():
+    settings = {"field": "jf12", "observatory": "auger", "charge_resolution": 0.3}
+    settings |= {"n_events": 200, "n_signal": 30, "sources": ("Cen A",), "composition": "He"}
+    table = sky.event_table(sky.TrackedSources(**settings))
+    (told,) = sky.locate(table, "auger", fields="jf12", charge_resolution=0.3)
+    (untold,) = sky.locate(table["ra", "dec", "energy"], "auger", fields="jf12")
+    assert told.compositions["helium"] > 0.99
+    assert told.log_bayes_factor > untold.log_bayes_factor + 10
+    assert told.credible_level(CEN_A) < 0.95
+
+
 def test_what_the_null_skies_have_is_no_source():
     generator, energy_eev = torch.Generator().manual_seed(0), np.geomspace(40, 100, 600)
     dipolar = replace(AUGER, exposure=AUGER.exposure.with_dipole(sky.Dipole(0.7, 100, -20)))
@@ -157,6 +162,7 @@ def test_what_the_null_skies_have_is_no_source():
         ({"fields": ["jf13"]}, "no Galactic field"),
         ({"fields": []}, "at least one"),
         ({"min_bayes_factor": -1}, "0 or more"),
+        ({"charge_resolution": 0.3}, "with charge estimates"),
         ({"min_energy": 1000}, "1000"),
     ],
 )

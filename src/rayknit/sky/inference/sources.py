@@ -1,6 +1,7 @@
 """Locate the sources of an event list."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -14,12 +15,14 @@ from rayknit.sky.inference.energy_scan import threshold_and_scan
 from rayknit.sky.inputs import ColumnsOfLists, Dataset, Observatories, Observatory, Tables
 from rayknit.sky.inputs.guards import MIN_EVENTS
 from rayknit.sky.networks.model import load_model
+from rayknit.sky.physics.composition import CHARGE_RESOLUTION, charge_ratios
 from rayknit.sky.physics.dipole import Dipole
 from rayknit.sky.physics.exposure import Exposure
 from rayknit.sky.physics.galaxy.fields import FIELDS, field_name
 from rayknit.sky.skies import MAX_EVENTS, Skies
 from rayknit.sky.source_fit import Source
 from rayknit.sky.source_fit.candidate import Events
+from rayknit.sky.source_fit.patterns import CHARGES
 from rayknit.sky.source_fit.sampling import LARGEST_R_HAT
 from rayknit.sky.source_fit.several import MAX_SOURCES, fit_sources
 
@@ -37,6 +40,7 @@ def locate(
     min_bayes_factor: float = 10.0,
     dipole: Dipole | None = None,
     fields: Sequence[str] = tuple(FIELDS),
+    charge_resolution: float | None = None,
     columns: ColumnsOfLists = None,
 ) -> list[Source]:
     """Fit the sources of an event list, and return them with the strongest first.
@@ -55,6 +59,8 @@ def locate(
         That of the background.
     fields
         The models of the Galactic field to use.
+    charge_resolution
+        The width in ln Z of the list's charge estimates, if it has any. By default 0.5.
     """
     if not min_bayes_factor >= 0:
         raise InputError(f"min_bayes_factor must be 0 or more, not {min_bayes_factor}.")
@@ -65,11 +71,19 @@ def locate(
     data = Dataset.read(table_or_path, observatory, min_energy, columns, check_exposure=not dipole)
     if len(data) > MAX_EVENTS:
         raise InputError(f"{len(data):,} events are over the limit of {MAX_EVENTS:,}.")
-    site = data.site
+    site, charge = data.site, data.events.charge
+    if charge_resolution is not None and (charge is None or not 0 <= charge_resolution < math.inf):
+        raise InputError("charge_resolution needs a list with charge estimates, and is 0 or more.")
     if dipole:
         site = replace(site, exposure=site.exposure.with_dipole(dipole))
     given = data.directions, data.energy_eev, site, seed
-    return find_sources(*given, min_bayes_factor=min_bayes_factor, fields=names)
+    return find_sources(
+        *given,
+        min_bayes_factor=min_bayes_factor,
+        fields=names,
+        charge=charge,
+        charge_resolution=charge_resolution,
+    )
 
 
 def find_sources(
@@ -80,6 +94,8 @@ def find_sources(
     *,
     min_bayes_factor: float,
     fields: tuple[str, ...] = tuple(FIELDS),
+    charge: np.ndarray | None = None,
+    charge_resolution: float | None = None,
     trust_exposure: bool = True,
     note: Callable[[str], None] = log.warning,
 ) -> list[Source]:
@@ -98,7 +114,12 @@ def find_sources(
         sky = Skies.from_arrays(directions[kept], energy_eev[kept])
         return model.member_probabilities(sky, site.exposure)[0].numpy()
 
-    events = Events(directions, energy_eev, replace(site, exposure=exposure), fields)
+    by_charge = None
+    if charge is not None and np.isfinite(charge).any():
+        width = CHARGE_RESOLUTION if charge_resolution is None else charge_resolution
+        ratios = charge_ratios(torch.tensor(charge[order])[None], CHARGES, width)[0]
+        by_charge = dict(zip(CHARGES, ratios.numpy(), strict=True))
+    events = Events(directions, energy_eev, replace(site, exposure=exposure), fields, by_charge)
     null = _backgrounds(directions, site.exposure, trust_exposure)
     rng = np.random.default_rng(piece_seed(seed))
     sources = fit_sources(events, null, suggest, rng, min_bayes_factor)

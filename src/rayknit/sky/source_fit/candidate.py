@@ -39,8 +39,8 @@ _LEAST_OCCAM = 7.0  # A track's log Bayes factor lies at least this far below it
 
 # Two patterns are the same one if the cosine between their memberships is above this.
 _SAME_PATTERN = 0.3
-# Patterns with the first share of the best log Bayes factor fit about as well. Those with the second
-# could be right too, unless they need so many times the best one's events.
+# Patterns with the first share of the best log Bayes factor fit about as well. Those with the
+# second could be right too, unless they need so many times the best one's events.
 _CLOSE_EVIDENCE, _RIVAL_EVIDENCE, _RIVAL_EVENTS = 0.7, 0.4, 1.6
 _MOST_RIVALS, _N_TRACK_RIVALS = 150, 12
 # A pattern that covers this share of the view may be several, each with this share of its events.
@@ -119,7 +119,7 @@ class Candidate:
 
     @cached_property
     def best(self) -> np.ndarray:
-        """The source's density over the exposure's, as the likeliest kind has it, ``(n_events,)``."""
+        """The source's density over the exposure's at each event, by the likeliest kind."""
         if self._probabilities.argmax() == 0:
             return self._chains.templates(_N_TRACK_RIVALS)[0].mean(axis=0)
         return self._templates(self._peak)[0]
