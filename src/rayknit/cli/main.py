@@ -25,7 +25,7 @@ _COMMANDS = {
         "tune",
         "tables",
     ),
-    "stereo": ("train", "apply", "evaluate", "irf", "show", "export", "tune"),
+    "stereo": ("train", "apply", "evaluate", "compare", "irf", "show", "export", "tune"),
 }
 
 app = App(

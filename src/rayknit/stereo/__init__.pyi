@@ -1,3 +1,6 @@
+from .agreement.comparing import compare as compare
+from .agreement.result import Agreement as Agreement
+from .agreement.result import AgreementSettings as AgreementSettings
 from .evaluation.assessment import Evaluation as Evaluation
 from .evaluation.assessment import evaluate as evaluate
 from .evaluation.baselines.chain import Baselines as Baselines

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rayknit.errors import InputError
+from rayknit.stereo.evaluation.samples.stored import read_estimates, stored_methods
 from rayknit.stereo.events.site import Site
 from rayknit.stereo.io.origin import Origin, read_origin
 from rayknit.stereo.io.reader import EventFile
 
+NEEDED = ("reco_alt", "reco_az", "reco_energy", "gh_score")
 # Surveys and simulations of one array differ by metres, which no response feels.
-_SAME_PLACE_M, _SAME_MIRROR = 5.0, 0.05
+SAME_PLACE_M, _SAME_MIRROR = 5.0, 0.05
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,32 @@ class Apparatus:
         mirrors = (np.sort(a.mirror_area_m2) for a in (self, other))
         if not (
             ours.shape == theirs.shape
-            and np.allclose(ours, theirs, atol=_SAME_PLACE_M)
+            and np.allclose(ours, theirs, atol=SAME_PLACE_M)
             and np.allclose(*mirrors, rtol=_SAME_MIRROR)
         ):
             return "different arrays: the telescopes' places or mirrors differ"
         return None
+
+
+def complete_methods(files: Sequence[EventFile], named: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Return those of the `stored_methods` that give direction, energy and gammaness."""
+    return {
+        name: prefixes
+        for name, prefixes in stored_methods(files, named).items()
+        if set(NEEDED) <= set(read_estimates(files[0], prefixes).colnames)
+    }
+
+
+def choose_method(files: Sequence[EventFile], wanted: str | None) -> tuple[str, list[str]]:
+    """Return the name and the tables of the `wanted` complete method, or of the only one."""
+    complete = complete_methods(files, [wanted] if wanted and "=" in wanted else [])
+    name = wanted.partition("=")[0].strip() if wanted else next(iter(complete), None)
+    if name in complete and (wanted or len(complete) == 1):
+        return name, complete[name]
+    tables = ", ".join(prefix for own in stored_methods(files).values() for prefix in own) or "none"
+    raise InputError(
+        "One method must give direction, energy and gammaness. "
+        + (f"These do: {', '.join(complete)}. Name one with --method. " if complete else "")
+        + f"The files' DL2 tables are: {tables}. Add some with 'rayknit stereo apply', or group "
+        "three with --method NAME=PREFIX,PREFIX,PREFIX."
+    )

@@ -17,7 +17,7 @@ from rayknit.stereo.evaluation.samples.simulated import listed, lots, open_simul
 from rayknit.stereo.events.domain import describe_pointing
 from rayknit.stereo.io.origin import Origin, common_origin
 from rayknit.stereo.io.reader import EventFile
-from rayknit.stereo.irf.apparatus import Apparatus
+from rayknit.stereo.irf.apparatus import Apparatus, choose_method
 from rayknit.stereo.irf.binning import Binning, choose_bins, enough
 from rayknit.stereo.irf.cuts import best_efficiencies, cuts_keeping, event_types, passing
 from rayknit.stereo.irf.flux_sensitivity import in_ring, sensitivity
@@ -27,7 +27,7 @@ from rayknit.stereo.irf.node import SimulatedNode
 from rayknit.stereo.irf.pointings import ENERGY_POWER, log_air_mass
 from rayknit.stereo.irf.response import MeasuredResponse, background_rate, gamma_responses
 from rayknit.stereo.irf.result import Irfs
-from rayknit.stereo.irf.weighting import NEEDED, Simulated, at_pointing, read_pointings
+from rayknit.stereo.irf.weighting import Simulated, at_pointing, read_pointings
 
 log = logging.getLogger(__name__)
 
@@ -122,26 +122,6 @@ def _refuse_lone_backgrounds(simulated: dict[tuple[float, float], dict[str, Simu
     with_protons = [own for own in simulated.values() if "proton" in own]
     if len({"electron" in own for own in with_protons}) > 1:
         raise InputError("Give electrons at all the pointings that have protons, or at none.")
-
-
-def choose_method(files: Sequence[EventFile], wanted: str | None) -> tuple[str, list[str]]:
-    """Return the name and the tables of a method that gives direction, energy and gammaness."""
-    methods = stored.stored_methods(files, [wanted] if wanted and "=" in wanted else [])
-    complete = [
-        name
-        for name, prefixes in methods.items()
-        if set(NEEDED) <= set(stored.read_estimates(files[0], prefixes).colnames)
-    ]
-    name = wanted.partition("=")[0].strip() if wanted else complete[0] if complete else None
-    if name in complete and (wanted or len(complete) == 1):
-        return name, methods[name]
-    tables = ", ".join(prefix for prefixes in methods.values() for prefix in prefixes) or "none"
-    raise InputError(
-        "One method must give direction, energy and gammaness. "
-        + (f"These do: {', '.join(complete)}. Name one with --method. " if complete else "")
-        + f"The files' DL2 tables are: {tables}. Add some with 'rayknit stereo apply', or group "
-        "three with --method NAME=PREFIX,PREFIX,PREFIX."
-    )
 
 
 def _by_type(

@@ -24,6 +24,8 @@ _BESIDE_LOG_AIR_MASS, _BESIDE_DEG = 0.02, 5.0
 _TRACK_ALLOWANCE = 2.0
 # The field enters by its square, in this unit. A difference of `_FIELD` moves energies by 2%.
 _FIELD_UNIT_UT, _FIELD = 40.0, 0.16
+#: The most by which the nodes' mean may miss the field.
+FIELD_LIMIT = 2 * _FIELD
 # Like `_FIELD`, these are worth one unit of error if the nodes' mean misses the pointing by them.
 _LOG_AIR_MASS, _SIDEWAYS_DEG = 0.005, 45.0
 # A node this far away in log air mass, in field or in degrees costs one unit through curvature.
@@ -64,18 +66,22 @@ class Pointings:
         weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
         return weights / weights.sum()
 
+    def missed(self, pointing_deg: np.ndarray) -> np.ndarray:
+        """Return by how much the weighted nodes miss a pointing's log air mass and its field."""
+        return np.array(self._seen_from(pointing_deg)[:2]) @ self.weights(pointing_deg)
+
     def gap(self, pointing_deg: np.ndarray) -> float:
         """Return how far a pointing lies outside the grid. Up to 1, it is served.
 
         Inside, some mean of the nodes has its air mass and its azimuth. Nodes on opposite sides
         of the sky can meet that at the wrong field, so the field is checked too.
         """
-        depth, field, sideways, ahead, _ = self._seen_from(pointing_deg)
+        depth, _, sideways, ahead, _ = self._seen_from(pointing_deg)
         # The last column takes up any distance ahead, which the air mass has already fixed.
         rows = np.c_[[depth, sideways, ahead], [0, 0, -1]]
         rows /= np.array([_BESIDE_LOG_AIR_MASS, _BESIDE_DEG, _BESIDE_DEG])[:, None]
         outside = np.linalg.norm(rows @ _least(rows, len(depth)))
-        return float(max(outside, abs(self.weights(pointing_deg) @ field) / (2 * _FIELD)))
+        return float(max(outside, abs(self.missed(pointing_deg)[1]) / FIELD_LIMIT))
 
     def check(self, mean_deg: np.ndarray, track_deg: np.ndarray) -> None:
         """Refuse a track, (n, 2), that leaves the grid."""

@@ -7,12 +7,9 @@ import numpy as np
 from pyirf.simulations import SimulatedEventsInfo
 
 from rayknit.errors import InputError
-from rayknit.stereo.evaluation.samples.simulated import SimulatedFile
+from rayknit.stereo.evaluation.samples.simulated import IDS_PER_SHOWER, RUNS, SimulatedFile
 
-_RUNS = "configuration/simulation/run"
 _HISTOGRAMS = "simulation/service/shower_distribution"
-# sim_telarray numbers an event as 100 times its shower's number, plus its use.
-_IDS_PER_SHOWER = 100
 # A run is cut short if its events span so little of it that chance cannot be the cause.
 _LEAST_SPAN, _CHANCE = 0.95, 1e-9
 
@@ -29,14 +26,14 @@ _PRODUCTION = {
 
 def simulated_runs(file: SimulatedFile) -> np.ndarray:
     """Return the ``obs_id`` of all that a file simulated, whether or not any event survived."""
-    if _RUNS not in file:
-        raise InputError(f"{file.path} does not say what was simulated: it lacks /{_RUNS}.")
-    obs_ids = file.table(_RUNS).require("obs_id").read()["obs_id"].astype(np.int64)
+    if RUNS not in file:
+        raise InputError(f"{file.path} does not say what was simulated: it lacks /{RUNS}.")
+    obs_ids = file.table(RUNS).require("obs_id").read()["obs_id"].astype(np.int64)
     if len(np.unique(obs_ids)) < len(obs_ids):
-        raise InputError(f"{file.path} lists a simulated run twice in /{_RUNS}.")
+        raise InputError(f"{file.path} lists a simulated run twice in /{RUNS}.")
     seen = file.truth_table["obs_id"].value[file.truth_table["is_shower"]]
     if unlisted := np.setdiff1d(seen, obs_ids).tolist():
-        raise InputError(f"{file.path} has events of runs {unlisted}, which /{_RUNS} lacks.")
+        raise InputError(f"{file.path} has events of runs {unlisted}, which /{RUNS} lacks.")
     return obs_ids
 
 
@@ -48,7 +45,7 @@ def thrown_showers(
     `obs_ids` picks runs of each file. Run numbers may repeat between files.
     """
     obs_ids = obs_ids or list(map(simulated_runs, files))
-    tables = [file.table(_RUNS) for file in files]
+    tables = [file.table(RUNS) for file in files]
     runs = [table.read() for table in tables]
     runs = [rows[np.isin(rows["obs_id"], ids)] for rows, ids in zip(runs, obs_ids, strict=True)]
     production = {}
@@ -84,7 +81,7 @@ def _count(file: SimulatedFile, runs: np.ndarray) -> int:
                 counts[obs_id] = n_entries
     if unknown := [obs_id for obs_id, count in counts.items() if not count > 0]:
         raise InputError(f"{file.path} does not say how many showers runs {unknown} threw.")
-    number, shower = event_id // _IDS_PER_SHOWER, file.truth_table["shower"][kept]
+    number, shower = event_id // IDS_PER_SHOWER, file.truth_table["shower"][kept]
     for (obs_id, count), reuse in zip(counts.items(), runs["shower_reuse"], strict=True):
         numbers = np.unique(number[rows := run == obs_id])
         # Files that number their events otherwise have several showers under one number.

@@ -16,6 +16,7 @@ from rayknit.errors import InputError
 from rayknit.stereo.evaluation.samples.simulated import SimulatedFile
 from rayknit.stereo.evaluation.samples.stored import read_estimates
 from rayknit.stereo.events.domain import describe_pointing
+from rayknit.stereo.irf.apparatus import NEEDED
 from rayknit.stereo.irf.thrown import simulated_runs, thrown_showers
 
 SPECTRA = {
@@ -23,7 +24,6 @@ SPECTRA = {
     "proton": spectral.IRFDOC_PROTON_SPECTRUM,
     "electron": spectral.IRFDOC_ELECTRON_SPECTRUM,
 }
-NEEDED = ("reco_alt", "reco_az", "reco_energy", "gh_score")
 _BLOCKS = "configuration/observation/observation_block"
 _ALT_AZ_FRAME = 0
 _SAME_POINTING_DEG = 1.0

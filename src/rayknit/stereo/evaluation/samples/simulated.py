@@ -19,6 +19,9 @@ from rayknit.stereo.io.reader import EventFile
 
 #: By sim_telarray's id of the primary.
 PARTICLES = {0: "gamma", 1: "electron", -1: "electron", 101: "proton"}
+RUNS = "configuration/simulation/run"
+#: sim_telarray numbers an event as 100 times its shower's number, plus its use.
+IDS_PER_SHOWER = 100
 
 
 class SimulatedFile(EventFile):
