@@ -73,7 +73,8 @@ def test_a_shift_is_in_standard_deviations_and_the_share_of_gammas_is_found():
     found, _ = difference(moved, plain, by_light=False)
     assert found.shift.value == pytest.approx(0.3, abs=0.04) and found.shift.p_value < 1e-20
     mixed = made_up(generator, 8000, gammas=0.1, truth=False), made_up(generator, 8000, gammas=0.5)
-    assert difference(*mixed)[1].gamma_share == pytest.approx(0.1, abs=0.02)
+    share, error = difference(*mixed)[1].gamma_share
+    assert share == pytest.approx(0.1, abs=3 * error) and 0.003 < error < 0.01
 
 
 def test_two_samples_of_one_simulation_agree_even_without_their_truth(gamma_file, edit_file):

@@ -89,8 +89,8 @@ def overlay_figure(judged: Sequence[_Judged]) -> Figure:
     figure = Figure(figsize=(_WIDTH, 2.1 * n_rows))
     margins = {"left": 0.01, "right": 0.99, "bottom": 0.13 / n_rows, "top": 1 - 0.2 / n_rows}
     cells = figure.add_gridspec(n_rows, _COLUMNS, hspace=0.5, wspace=0.08, **margins)
-    for cell, (found, verdict) in zip(cells, judged, strict=False):
-        axes = figure.add_subplot(cell)
+    for index, (found, verdict) in enumerate(judged):
+        axes = figure.add_subplot(cells[index])
         if found.histograms:
             _overlay(axes, found.histograms)
         title = f"{found.name}\n{found.shift.value:+.2f} ± {found.shift.error:.2f} σ, {verdict}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import astropy.units as u
@@ -166,7 +165,7 @@ def migration_figure(nodes: Sequence[SimulatedNode], index: int) -> Figure:
     figure = Figure(figsize=(_WIDTH, height), layout="compressed")
     panels = figure.subplots(n_rows, n_columns, sharex=True, sharey=True, squeeze=False).ravel()
     ends = _ends(curves_of(nodes, index))
-    reco = np.geomspace(*ends, round(10 * np.log10(ends[1] / ends[0])) + 1)
+    reco = np.geomspace(ends[0], ends[1], round(10 * np.log10(ends[1] / ends[0])) + 1)
     for axes, node in zip(panels, nodes, strict=False):
         response, true = node.responses[index], node.binning.true_energy.value
         shares = cumulative(response.energy_dispersion[..., usual_ring(node.binning)], MIGRATION)
@@ -195,12 +194,11 @@ def coverage_figure(pointings: Pointings) -> Figure:
     zenith, azimuth = 90 - pointings.nodes_deg[:, 0], pointings.nodes_deg[:, 1]
     reach = min(zenith.max() + 10, 89)
     radii, turns = np.linspace(0, reach, 40), np.linspace(0, 360, 73)
-    gaps = [pointings.gap(np.array([90 - z, az])) for z, az in product(radii, turns)]
-    gaps = np.reshape(gaps, (len(radii), -1))
+    gaps = [[pointings.gap(np.array([90 - z, az])) for az in turns] for z in radii]
     axes.contourf(np.radians(turns), radii, gaps, [-1, 1], colors="0.88")
     colours = [_colour(i, len(zenith)) for i in range(len(zenith))]
     axes.scatter(np.radians(azimuth), zenith, c=colours, zorder=3)
-    axes.set_thetagrids([0, 90, 180, 270], ["north", "east", "south", "west"])
+    axes.set_xticks(np.radians([0, 90, 180, 270]), ["north", "east", "south", "west"])
     axes.tick_params(axis="x", pad=8)
     axes.set(ylim=(0, reach), yticks=np.arange(10, reach, 10))
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}°"))

@@ -65,8 +65,10 @@ def compare(
         record = provenance(settings=settings, inputs=[file.path for file in files])
         _refuse_repeats(files, len(groups[0]), [entry["sha256"] for entry in record["inputs"]])
         prefixes: list[str] = []
-        if method or complete_methods(files):
+        if method or len(complete := complete_methods(files)) > 1:
             method, prefixes = choose_method(files, method)
+        elif complete:
+            ((method, prefixes),) = complete.items()
         else:
             notes.append("Only images are compared. For the outputs, 'apply' a model to all files.")
         mismatch(_other_apparatus(files, prefixes))

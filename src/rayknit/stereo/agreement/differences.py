@@ -105,8 +105,8 @@ class _Rows:
             change = self._estimate(plain / (abs(plain) @ (self.weight * (1 - self.side)) or 1))
         drawn = None
         if not group.startswith(TELESCOPE):
-            ends = order[np.searchsorted(self.weight[order].cumsum() / 2, _SHOWN)]
-            drawn = self._histograms(values, *values[ends], is_positive)
+            low, high = values[order[np.searchsorted(self.weight[order].cumsum() / 2, _SHOWN)]]
+            drawn = self._histograms(values, low, high, is_positive)
         found = self._estimate(score), self._estimate(score * score / 2), change
         return Difference(group, name, *found, TOLERANCES.get(name, np.inf), drawn)
 

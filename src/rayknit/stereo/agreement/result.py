@@ -51,7 +51,7 @@ class Agreement(Summarised):
     sizes
         For each set its ``events``, and the independent ``showers`` that they are worth.
     gamma_share
-        That of the weighted simulation, if it has both gamma rays and other showers.
+        That of the weighted simulation and its error, if it has both gamma rays and other showers.
     used_columns
         The image parameters that the model reads, or None if it is not known.
     notes
@@ -60,7 +60,7 @@ class Agreement(Summarised):
 
     differences: list[Difference]
     sizes: dict[str, dict[str, int]]
-    gamma_share: float | None
+    gamma_share: tuple[float, float] | None
     used_columns: tuple[str, ...] | None
     notes: list[str]
     settings: AgreementSettings
@@ -153,7 +153,9 @@ class Agreement(Summarised):
             for name, size in self.sizes.items()
         }
         if self.gamma_share is not None:
-            lines["simulated"] += f"; weighted to {self.gamma_share:.1%} gamma rays"
+            lines["simulated"] += "; weighted to {:.1%} ± {:.1%} gamma rays".format(
+                *self.gamma_share
+            )
         counts = (f"{self.verdicts.count(v)} {v}" for v in VERDICTS if v in self.verdicts)
         lines["quantities"] = ", ".join(counts).replace(MATTERS, "matter").replace(AGREES, "agree")
         for found in self.differences:

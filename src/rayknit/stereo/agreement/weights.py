@@ -41,8 +41,8 @@ class Matched:
         Each event's shower, numbered from 0. One that is in both sets has one number.
     tilt, pull : (n_events, k), (n_showers, k)
         What the logarithm of a weight is linear in, and how each shower moves those k slopes.
-    gamma_share
-        Of the weighted simulation, if it has gamma rays and other showers.
+    is_gamma
+        For the simulated events; all false if they have no truth.
     """
 
     both: EventSet
@@ -51,7 +51,7 @@ class Matched:
     shower: np.ndarray
     tilt: np.ndarray
     pull: np.ndarray
-    gamma_share: float | None
+    is_gamma: np.ndarray
 
     def n_showers(self, rows: np.ndarray) -> float:
         """Return how many showers of equal weight some events are worth."""
@@ -66,6 +66,16 @@ class Matched:
         by_event = np.bincount(event, terms, len(self.shower))
         return np.bincount(self.shower, by_event) + self.pull @ (by_event @ self.tilt)
 
+    @property
+    def gamma_share(self) -> tuple[float, float] | None:
+        """That of the weighted simulation and its error, if it has other showers too."""
+        if self.is_gamma.all() or not self.is_gamma.any():
+            return None
+        rows = np.flatnonzero(~self.is_observed)
+        share = self.weight[rows] @ self.is_gamma
+        error = np.linalg.norm(self.influence(rows, self.weight[rows] * (share - self.is_gamma)))
+        return float(share), float(error)
+
 
 def matched(observed: EventSet, simulated: EventSet, site: Site) -> tuple[Matched, str | None]:
     """Weight the simulated events. Also say which observed pointing, if any, they do not cover."""
@@ -79,7 +89,8 @@ def matched(observed: EventSet, simulated: EventSet, site: Site) -> tuple[Matche
     for is_gamma in np.unique(classes[usable]):
         rows = classes == is_gamma
         places = observed.events["pointing_deg"], simulated.events["pointing_deg"][rows]
-        base[rows], outside = _by_pointing(*places, site, by_field=is_gamma)
+        name = "gamma rays" if is_gamma else "hadrons" if simulated.has_truth else "events"
+        base[rows], outside = _by_pointing(*places, site, name, by_field=is_gamma)
         uncovered = uncovered or outside
     simulated, classes, base = simulated.select(base > 0), classes[base > 0], base[base > 0]
     both = EventSet.join([observed, simulated])
@@ -88,18 +99,17 @@ def matched(observed: EventSet, simulated: EventSet, site: Site) -> tuple[Matche
     tilt = _true_terms(simulated.events, mixed) if simulated.has_truth else seen[~is_observed]
 
     weight, gain = _fit(seen[is_observed], seen[~is_observed], tilt, np.log(base))
-    share = float(weight @ classes) if mixed else None
     weight = np.append(np.full(len(observed), 1 / len(observed)), weight)
     shower = np.unique(both.events["shower"], return_inverse=True)[1]
     means = np.array([weight[rows] @ seen[rows] for rows in (~is_observed, is_observed)])
     signed = np.where(is_observed, weight, -weight)[:, None] * (seen - means[1 * is_observed])
     pull = np.column_stack([np.bincount(shower, column) for column in signed.T]) @ gain.T
     tilt = np.pad(tilt, ((len(observed), 0), (0, 0)))
-    return Matched(both, is_observed, weight, shower, tilt, pull, share), uncovered
+    return Matched(both, is_observed, weight, shower, tilt, pull, classes), uncovered
 
 
 def _by_pointing(
-    wanted_deg: np.ndarray, given_deg: np.ndarray, site: Site, by_field: bool
+    wanted_deg: np.ndarray, given_deg: np.ndarray, site: Site, name: str, by_field: bool
 ) -> tuple[np.ndarray, str | None]:
     """Share out the wanted events among the given ones of the pointings around them."""
     (places, _, counts), (nodes, node, sizes) = map(_binned, (wanted_deg, given_deg))
@@ -110,8 +120,7 @@ def _by_pointing(
         if depth > AIR_MASS_TOLERANCE or (by_field and field > FIELD_LIMIT):
             outside = (
                 f"Some observed events have {describe_pointing(*place)}, and the simulated "
-                f"{'gamma rays' if by_field else 'events'} are at {pointings}. That alone changes "
-                "the images."
+                f"{name} are at {pointings}. That alone changes the images."
             )
     return (total / sizes)[node] / len(wanted_deg), outside
 

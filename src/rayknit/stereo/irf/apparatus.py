@@ -57,11 +57,11 @@ class Apparatus:
         if difference := self.site.difference(other.site):
             return f"two sites: {difference}"
         ours, theirs = (np.sort(a.position_m - np.mean(a.position_m, 0), 0) for a in (self, other))
-        mirrors = (np.sort(a.mirror_area_m2) for a in (self, other))
+        mirrors, others = (np.sort(a.mirror_area_m2) for a in (self, other))
         if not (
             ours.shape == theirs.shape
             and np.allclose(ours, theirs, atol=SAME_PLACE_M)
-            and np.allclose(*mirrors, rtol=_SAME_MIRROR)
+            and np.allclose(mirrors, others, rtol=_SAME_MIRROR)
         ):
             return "different arrays: the telescopes' places or mirrors differ"
         return None

@@ -219,8 +219,9 @@ def _response(part: _Part, cuts: QTable, settings: IrfSettings) -> MeasuredRespo
     weakest = vstack([sensitivity(s, rest, bins, radius, r, safe, settings) for s, r in signals])
     for table in cuts, weakest:
         table.add_column(part.number, 0, "event_type")
-    *arrays, showers = gamma_responses(gammas, selected, binning, settings.smooth_below)
-    return MeasuredResponse(*arrays, rate, safe, cuts, showers, background_showers, weakest)
+    area, matrix, psf, showers = gamma_responses(gammas, selected, binning, settings.smooth_below)
+    counts = showers, background_showers
+    return MeasuredResponse(area, matrix, psf, rate, safe, cuts, *counts, weakest)
 
 
 def _safe_energy(

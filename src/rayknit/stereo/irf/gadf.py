@@ -48,7 +48,7 @@ def _two_or_more(offset: u.Quantity) -> tuple[u.Quantity, np.ndarray]:
     """Return edges and each bin's old index. gammapy makes no map from one bin, so it is halved."""
     if len(offset) > 2:
         return offset, np.arange(len(offset) - 1)
-    return np.linspace(*offset, 3), np.zeros(2, int)
+    return np.linspace(offset[0], offset[1], 3), np.zeros(2, int)
 
 
 def write_gadf(

@@ -2,7 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from rayknit.stereo.irf.gadf import read_gadf
 from rayknit.stereo.irf.interpolation import interpolated
 from rayknit.stereo.irf.node import Node
 from rayknit.stereo.irf.pointings import Pointings, mean_pointing
+from rayknit.stereo.irf.response import Response
 
 #: Of ``result.json``. Version 0.1.0 wrote none, which counts as 1.
 FORMAT_VERSION = 2
@@ -134,33 +136,41 @@ class ResponseGrid(Summarised):
 
 def open_irfs(directory: PathLike) -> ResponseGrid:
     """Read the folder that `rayknit stereo irf` wrote, of any version."""
-    index = current = Path(directory, "result.json")
+    index = Path(directory, "result.json")
     if not index.is_file():
         raise InputError(f"{directory} is not a folder of 'rayknit stereo irf': no {index.name}.")
-    try:
-        content, files, nodes = json.loads(index.read_text("utf-8")), [index], []
+    with _reading(index):
+        content = json.loads(index.read_text("utf-8"))
         if (version := content.get("format_version", 1)) > FORMAT_VERSION:
             raise InputError(f"{index} has the format {version}. Upgrade rayknit to read it.")
-        record, method = content["provenance"], content["method"]
-        unknown = {"alt_deg": np.nan, "az_deg": np.nan, "files": content["files"]}
+        record, method, names = content["provenance"], content["method"], content["files"]
+        found = {name: _own_file(index.with_name(name), record) for name in names}
+        # Only a file with a background has its bins.
+        shared = max(found.values(), key=lambda pair: pair[0].background is not None)[1]
+        nodes, unknown = [], {"alt_deg": np.nan, "az_deg": np.nan, "files": names}
         for entry in content["pointings"] if version > 1 else [unknown]:
-            responses = []
-            for name in entry["files"]:
-                files.append(current := index.with_name(name))
-                response, binning, own = read_gadf(current)
-                if own != record:
-                    raise InputError(f"{current} is of another run than {index}.")
-                responses.append(response)
-                # Only a file with a background has its bins.
-                if response.background is not None or len(files) == 2:
-                    shared = binning
+            responses, bins = zip(*(found[name] for name in entry["files"]), strict=True)
+            binning = replace(shared, true_energy=bins[0].true_energy)
             pointing = entry["alt_deg"], entry["az_deg"]
             nodes.append(Node(pointing, responses, binning, record["settings"]["point_like"]))
+    return ResponseGrid(method, nodes, record, (index, *map(index.with_name, names)))
+
+
+def _own_file(path: Path, record: dict[str, Any]) -> tuple[Response, Binning]:
+    with _reading(path):
+        response, binning, own = read_gadf(path)
+    if own != record:
+        raise InputError(f"{path} is of another run than the result.json beside it.")
+    return response, binning
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError) as e:
         raise InputError(
-            f"{current} is damaged, or was not written by 'rayknit stereo irf' ({e!r})."
+            f"{path} is damaged, or was not written by 'rayknit stereo irf' ({e!r})."
         ) from None
-    nodes = [replace(n, binning=replace(shared, true_energy=n.binning.true_energy)) for n in nodes]
-    return ResponseGrid(method, nodes, record, tuple(files))

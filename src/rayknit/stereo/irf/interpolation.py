@@ -6,6 +6,7 @@ threshold. So each node's energies are first scaled to the wanted air mass.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import astropy.units as u
 import numpy as np
@@ -83,7 +84,7 @@ def interpolated(
     nodes: Sequence[Node], weights: np.ndarray, pointing_deg: tuple[float, float], per_decade: int
 ) -> Node:
     """Return the weighted mean of the nodes, with `per_decade` bins of true energy."""
-    nodes, weights = [nodes[i] for i in np.flatnonzero(weights)], weights[weights > 0]
+    nodes, weights = list(compress(nodes, weights)), weights[weights > 0]
     first = nodes[0]
     if len(nodes) == 1:
         return Node(pointing_deg, first.responses, first.binning, first.point_like)

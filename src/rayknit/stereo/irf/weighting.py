@@ -123,7 +123,7 @@ def read_pointings(
     found = {}
     for (alt, az), own in zip(nodes.tolist(), parts.values(), strict=True):
         with at_pointing((alt, az), len(nodes)):
-            found[alt, az] = {key: _weighted(*zip(*own[key], strict=True), hours) for key in own}
+            found[alt, az] = {key: _weighted(own[key], hours) for key in own}
     return found
 
 
@@ -138,14 +138,11 @@ def at_pointing(pointing_deg: tuple[float, float], n_pointings: int) -> Iterator
         raise InputError(f"At {describe_pointing(*pointing_deg)}: {error}") from None
 
 
-def _weighted(
-    files: Sequence[SimulatedFile],
-    obs_ids: Sequence[np.ndarray],
-    parts: Sequence[QTable],
-    hours: float,
-) -> Simulated:
+def _weighted(parts: Sequence[tuple[SimulatedFile, np.ndarray, QTable]], hours: float) -> Simulated:
+    """Join files of one particle type, each with its runs of one pointing and their events."""
+    files, obs_ids, tables = zip(*parts, strict=True)
     particle, thrown = files[0].particle, thrown_showers(files, obs_ids)
-    if not len(events := vstack(list(parts), join_type="inner")):
+    if not len(events := vstack(list(tables), join_type="inner")):
         raise InputError(f"No {particle} event has a valid direction, energy and gammaness.")
     events["theta"] = calculate_theta(events, events["true_az"], events["true_alt"]).to(u.deg)
     for prefix in ("true", "reco"):
