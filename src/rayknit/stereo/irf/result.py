@@ -127,7 +127,9 @@ class Irfs(Summarised):
         lines["cuts"] = f"optimised for {self.settings.hours:g} hours"
         if fixed:
             lines["cuts"] = f"keep {fixed[0]:.0%} of the gammas by gammaness"
-            lines["cuts"] += f", and {fixed[1]:.0%} of those by direction" * self.settings.point_like
+            lines["cuts"] += (
+                f", and {fixed[1]:.0%} of those by direction" * self.settings.point_like
+            )
             lines["cuts"] += "" if self.has_protons else "; no protons, so no background"
         for node in self.nodes:
             for name, response in zip(self.file_names(node), node.responses, strict=True):
