@@ -111,16 +111,18 @@ class _Rows:
         return Difference(group, name, *found, TOLERANCES.get(name, np.inf), drawn)
 
     def _ranks(self, values: np.ndarray, order: np.ndarray) -> np.ndarray:
-        """Return the share of its band's weight below each value, with half of that at it."""
+        """Return the share of its band's other rows below each value, with half of those at it.
+
+        A row's own weight would draw it to the middle, and make the smaller set look narrower.
+        """
         order = order[np.argsort(self.band[order], kind="stable")]
         band, ordered = self.band[order], values[order]
         is_new = np.append(True, (ordered[1:] != ordered[:-1]) | (band[1:] != band[:-1]))
-        tie, band = is_new.cumsum() - 1, band[is_new]
-        at = np.bincount(tie, self.weight[order])
-        totals = np.bincount(band, at)
-        below = at.cumsum() - at / 2 - (totals.cumsum() - totals)[band]
+        tie, own = is_new.cumsum() - 1, self.weight[order]
+        at, totals = np.bincount(tie, own), np.bincount(band, own)
+        below = (at.cumsum() - at / 2)[tie] - (totals.cumsum() - totals)[band] - own / 2
         ranks = np.empty(len(values))
-        ranks[order] = (below / totals[band].clip(_NO_WEIGHT)).clip(_TAIL, 1 - _TAIL)[tie]
+        ranks[order] = (below / (totals[band] - own).clip(_NO_WEIGHT)).clip(_TAIL, 1 - _TAIL)
         return ranks
 
     def _estimate(self, values: np.ndarray) -> Estimate:
