@@ -187,7 +187,7 @@ def _add_scan(page: Page, result: SearchResult) -> None:
     if figure is not None and trial.scan_table is not None:
         caption = "A local significance does not allow for the scan. Deficits are shown as 0."
         if trial.scan_table.radii_deg is None:
-            caption += " These come from a few hundred null skies, and are extrapolated above 0.8σ."
+            caption += " These are rough: above 0.8σ they are extrapolated from few null skies."
         page.figure(figure, caption)
 
 

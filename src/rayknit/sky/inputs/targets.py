@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from astropy.coordinates import SkyCoord
@@ -12,6 +12,7 @@ from astropy.coordinates import SkyCoord
 from rayknit.errors import InputError
 from rayknit.output import digest
 from rayknit.sky.inputs.catalogue import Catalogue, read_catalogue
+from rayknit.sky.inputs.dataset import as_list
 from rayknit.sky.inputs.named import NAMED_OBJECTS, OTHER_NAMES
 from rayknit.sky.inputs.tables.table import TableLike
 from rayknit.sky.skies import coordinates_deg
@@ -35,8 +36,7 @@ def read_targets(targets: Targets) -> Catalogue:
         degrees, a ``SkyCoord``, or text such as ``"201.4,-43.0"``, ``"13:25:28 -43:01:09"`` and
         ``"l=309.5,b=19.4"``; a table or file as for `read_catalogue`.
     """
-    is_list = isinstance(targets, list | tuple) and not _is_pair(targets)
-    parts = [_read(one) for one in targets] if is_list else [_read(targets)]  # type: ignore[arg-type,union-attr]
+    parts = [_read(one) for one in ([targets] if _is_pair(targets) else as_list(targets))]
     if not parts:
         raise InputError("The list of targets is empty.")
     names = [name for part in parts for name in part.names]
@@ -45,22 +45,22 @@ def read_targets(targets: Targets) -> Catalogue:
     return Catalogue(tuple(names[index] for index in first), directions[first])
 
 
-def _is_pair(target: object) -> bool:
+def _is_pair(target: Any) -> bool:
     if isinstance(target, np.ndarray) and target.shape == (2,) and not target.dtype.names:
         return True
     is_short = isinstance(target, list | tuple) and len(target) == 2
-    return is_short and all(isinstance(one, int | float | np.number) for one in target)  # type: ignore[attr-defined]
+    return is_short and all(isinstance(one, int | float | np.number) for one in target)
 
 
-def _read(target: Target) -> Catalogue:
+def _read(target: Any) -> Catalogue:
     if isinstance(target, Catalogue):
         return target
     if isinstance(target, SkyCoord):
         return _at({"position": target.reshape(-1)})
     if _is_pair(target):
-        return _at({"ra": target[:1], "dec": target[1:]})  # type: ignore[index]
+        return _at({"ra": target[:1], "dec": target[1:]})
     if not isinstance(target, str | PathLike) or Path(target).is_file():
-        return read_catalogue(target)  # type: ignore[arg-type]
+        return read_catalogue(target)
 
     text = str(target).strip().replace("\N{MINUS SIGN}", "-")
     names = {_key(name): name for name in NAMED_OBJECTS}
