@@ -18,7 +18,7 @@ SIZES = {
     "cpu": {"paper-gcn": ((1, 2, 4), 40, 60), "paper-dgcnn": ((1, 2), 6, 12)},
     "cuda": {"paper-gcn": ((256, 1024), 4096, 60)},
 }
-NULL_SKIES = 400_000
+OTHERS, NULL_SKIES = ("default", "tracks", "population"), 400_000
 
 
 def flop(network, n_events):
@@ -96,7 +96,7 @@ def main(*, device: str = "cpu", n_events: int = 1000, compiled: bool = True):
         peer = peer_scoring(model, draw(n_skies), batch_sizes, modes)
         ours = scoring(model, 4 * n_skies)
         print_row(f"Score, {name}", ours, *peer, f"{least / ours:.0%}")
-        for other in ("default", "population") if (name, device) == ("paper-gcn", "cpu") else ():
+        for other in OTHERS if (name, device) == ("paper-gcn", "cpu") else ():
             print_row(f"Score, {other}", scoring(sky.load_model(other, device), 256), *peer, "")
         skies, times = draw(batch_size), {}
         for mode in modes:

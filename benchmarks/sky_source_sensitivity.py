@@ -8,7 +8,8 @@ import numpy as np
 from rayknit import sky
 from rayknit.core.parallel import piece_generator
 
-TESTS = ("default", "paper-gcn", "autocorrelation", "top-hat", "multiplet")
+OURS = ("default", "tracks")
+TESTS = (*OURS, "paper-gcn", "autocorrelation", "top-hat", "multiplet")
 HELIUM = sky.SingleSource()
 REFERENCE = {"helium": HELIUM, "mixed": replace(HELIUM, composition="mixed")}
 WRONG = {
@@ -39,16 +40,16 @@ def reference(*tests: str, tiny: bool = False):
     """The paper's helium and mixed sources, at 3 and 5 sigma."""
     for test in tests or TESTS:
         values = (8, 9, 10, 12, 13, 15, 16, 17, 19, 21, 23)
-        if test != "default":
+        if test not in OURS:
             values = (10, 12, 14, 16, 18, 21, 24, 28, 32, 37, 44, 52, 64)
         if test == "multiplet":
             values = (8, 9, *values[:-3])
-        scan(REFERENCE, values, [test], tiny, n_skies=2000 if test == "default" else 1000, seed=11)
+        scan(REFERENCE, values, [test], tiny, n_skies=2000 if test in OURS else 1000, seed=11)
 
 
 def members(*models: str, n_skies: int = 4000):
     """The median efficiency and purity of the events with a probability above 0.5."""
-    for name in models or ("default", "paper-gcn"):
+    for name in models or (*OURS, "paper-gcn"):
         model = sky.load_model(name)
         for (label, case), n_signal in zip(REFERENCE.items(), (18, 31), strict=True):
             skies = replace(case, n_signal=n_signal).draw(n_skies, piece_generator(12))
@@ -64,21 +65,21 @@ def members(*models: str, n_skies: int = 4000):
 def wrong_simulation(*tests: str, tiny: bool = False):
     """The helium source with one change each, at 3 sigma."""
     for test in tests or TESTS:
-        values = (5, 6, 8, 10, 12, 15, 19, 24, 30, 38, 50, 70)[: 10 if test == "default" else None]
+        values = (5, 6, 8, 10, 12, 15, 19, 24, 30, 38, 50, 70)[: 8 if test in OURS else None]
         scan(WRONG, values, [test], tiny, sigmas=[3], seed=13)
 
 
 def trained_for_the_case(*, tiny: bool = False):
-    """The default model beside models that are trained for one case each."""
+    """The track model beside models that are trained for one case each."""
     for observatory, n_events, threshold, values in SPECIAL[1:2] if tiny else SPECIAL:
         case = {"observatory": observatory, "n_events": n_events}
         n_skies, steps = (128, 2) if tiny else (min(60_000_000 // n_events, 100_000), 2500)
         budget = {"n_skies": n_skies, "n_member_skies": 128, "optimisation": {"steps": steps}}
-        model = sky.train("default", case | budget | {"min_energy_eev": threshold}, seed=2)
+        model = sky.train("tracks", case | budget | {"min_energy_eev": threshold}, seed=2)
         model.name = "trained for the case"
         case["spectrum"] = sky.Spectrum(min_energy_eev=threshold)
         cases = {f"{observatory}, {name}": replace(s, **case) for name, s in REFERENCE.items()}
-        scan(cases, values, ["default", model], tiny, sigmas=[3], seed=14)
+        scan(cases, values, ["tracks", model], tiny, sigmas=[3], seed=14)
 
 
 if __name__ == "__main__":

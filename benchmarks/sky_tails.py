@@ -59,8 +59,8 @@ def exact(*, n_seeds: int = 100):
 
 
 def counted(*, n_skies: int = 2_000_000, n_seeds: int = 12):
-    """Compare splitting with the count of independent skies, for the default model."""
-    model, skies = sky.load_model("default"), null("agasa", 57)
+    """Compare splitting with the count of independent skies, for the track model."""
+    model, skies = sky.load_model("tracks"), null("agasa", 57)
     direct = NullSampler(model, skies, seed=1000)
     direct.count(n_skies)
     score = float(np.sort(direct.distribution.direct)[-20])

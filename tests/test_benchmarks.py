@@ -40,6 +40,7 @@ RUNS = {
     "sky_source_fit.main": ({"cases": ["straight-mixed=1"]}, r"as a track alone: held \d"),
     "sky_origin_coverage.main": ({"n_events": 1, "cases": [(60, 2)]}, r"true field: .*%"),
     "sky_correlation_speed.peer_agrees": ({}, r"NumPy \d+\.\d, rayknit \d"),
+    "sky_heavy_sensitivity.main": ({"tiny": True}, r"true field left out \| [\d.]+ ±"),
     "sky_tails.exact": ({"n_seeds": 2}, r"estimate / truth = (0\.[6-9]|1\.[0-4])"),
     "sky_tails.counted": ({"n_skies": 2500, "n_seeds": 2}, r"truth = (0\.[6-9]|1\.[0-4])"),
 }

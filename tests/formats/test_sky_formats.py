@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rayknit import sky
+from rayknit import InputError, sky
 from rayknit.sky.inference.significance import NullDistribution
 
 HERE = Path(__file__).parent
@@ -14,13 +14,41 @@ EVENTS = HERE / "sky-events-1.ecsv"
 
 @pytest.mark.parametrize(
     ("network", "score", "n_members"),
-    [("tracks", 21.564, 5.9593), ("paper", 0.080748, 0.25804), ("population", 13.806, 14.277)],
+    [
+        ("mixture", 20.967, 5.9593),
+        ("tracks", 21.564, 5.9593),
+        ("paper", 0.080748, 0.25804),
+        ("population", 13.806, 14.277),
+    ],
 )
 def test_a_stored_model_gives_the_values_that_it_gave(network, score, n_members):
     model, events = sky.load_model(HERE / f"sky-{network}-1.safetensors"), sky.read_events(EVENTS)
     arrays = events.directions[None], events.energy_eev[None], "auger"
     assert model.score(*arrays)[0] == pytest.approx(score, rel=1e-3)
     assert model.membership(*arrays).sum() == pytest.approx(n_members, rel=1e-3)
+
+
+def test_a_stored_mixture_gives_each_kind_of_pattern_the_evidence_that_it_gave():
+    network, events = (
+        sky.load_model(HERE / "sky-mixture-1.safetensors").network,
+        sky.read_events(EVENTS),
+    )
+    skies = sky.Skies.from_arrays(events.directions, events.energy_eev)
+    found = network.in_batches(network.kind_evidence, skies, sky.get_exposure("auger"))
+    assert found[0].tolist() == pytest.approx([21.564, 9.9053, 7.3675], rel=1e-3)
+
+
+def test_a_null_of_the_first_default_belongs_to_tracks():
+    options = {"stored_null": HERE / "sky-null-default-1.safetensors", "further_trials": False}
+    options["precision"] = sky.Precision(smallest_p_value=0.1, min_skies=1)
+    result = sky.search(EVENTS, "auger", model="tracks", **options)
+    assert result.statistic == pytest.approx(21.564, rel=1e-3)
+    assert (
+        result.headline.null.direct == NullDistribution.read(options["stored_null"]).direct
+    ).all()
+    assert not any("not used" in note for note in result.notes)
+    with pytest.raises(InputError, match="--model tracks"):
+        sky.search(EVENTS, "auger", **options)
 
 
 def test_a_stored_null_and_result_serve_the_same_search(rayknit, tmp_path):

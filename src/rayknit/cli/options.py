@@ -50,7 +50,7 @@ GivenDipole = Annotated[
 ]
 MinEnergy = Annotated[float, Parameter(help="Keep events at or above this energy, in EeV.")]
 SkyPreset = Annotated[
-    str, Parameter(help="The network and its skies: default, population, paper-gcn or paper-dgcnn.")
+    str, Parameter(help="The recipe: default, tracks, population, paper-gcn, paper-dgcnn.")
 ]
 TrainedObservatory = Annotated[
     str | None,

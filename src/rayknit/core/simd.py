@@ -5,7 +5,7 @@ overhead. With this type a kernel says which axis the lanes run along. LLVM maps
 AVX-512 register, or to several narrower ones on other processors.
 
 Vectors take ``+ - * /``, ``max`` and ``min``, also with a scalar. Arrays are C-contiguous
-float32, addressed by their flat index, with no check of the bounds.
+float32, unless said otherwise, and addressed by their flat index, with no check of the bounds.
 """
 
 import math
@@ -86,6 +86,19 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def load_bytes(typing: Any, array: Any, index: Any) -> Any:
+    """Read 16 numbers from an array of int8."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, kind = _address(context, builder, signature, values), ir.IntType(8)
+        pointer = builder.bitcast(address, ir.VectorType(kind, LANES).as_pointer())
+        return builder.sitofp(builder.load(pointer, align=1), _FLOATS)
+
+    fits = isinstance(array, types.Array) and (array.dtype, array.layout) == (types.int8, "C")
+    return (_vector(array, index), generate) if fits else None
+
+
+@_intrinsic
 def repeat(typing: Any, array: Any, index: Any) -> Any:
     """Read one number into every lane."""
 
@@ -123,6 +136,25 @@ def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
     return _vector(a, b, then, otherwise), _on_vectors(emit)
+
+
+@_intrinsic
+def square_root(typing: Any, vector: Any) -> Any:
+    """Take the root of each lane."""
+    return _vector(vector), _on_vectors(lambda builder, a: _call(builder, "sqrt", _FLOATS, a))
+
+
+@_intrinsic
+def interleaved(typing: Any, a: Any, b: Any) -> Any:
+    """Return two vectors that hold a[0], b[0], a[1], b[1] and so on."""
+    order = [lane + offset for lane in range(LANES) for offset in (0, LANES)]
+    masks = [ir.VectorType(_INT, LANES)(half) for half in (order[:LANES], order[LANES:])]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = [builder.shuffle_vector(*values, mask) for mask in masks]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(_vector, 2)(a, b), generate
 
 
 def _bits_less(builder: Any, a: Any, b: Any) -> Any:

@@ -12,12 +12,13 @@ from rayknit.learn import tune as tuning
 from rayknit.output import provenance
 from rayknit.sky.networks.model import Model
 from rayknit.sky.population.training import PaperPopulationRecipe, PopulationRecipe
+from rayknit.sky.training.mixture import MixtureRecipe
 from rayknit.sky.training.paper import SingleSourceRecipe
 from rayknit.sky.training.recipe import Recipe, Run
 from rayknit.sky.training.tracks import TrackRecipe
 
 PRESETS: dict[str, Recipe] = {
-    "default": TrackRecipe(),
+    "default": MixtureRecipe(),
     "tracks": TrackRecipe(),
     "paper-gcn": SingleSourceRecipe(),
     "paper-dgcnn": PaperPopulationRecipe(),
@@ -46,7 +47,7 @@ def train(
     Parameters
     ----------
     preset
-        ``default``, ``population``, ``paper-gcn`` or ``paper-dgcnn``.
+        ``default``, ``tracks``, ``population``, ``paper-gcn`` or ``paper-dgcnn``.
     changes
         Changes to the preset's settings, nested as in a settings file; for example
         ``{"observatory": "ta", "optimisation": {"steps": 500}}``.
@@ -73,10 +74,10 @@ def tune(
     """
     recipe = updated(get_recipe(preset), changes)
     tables = {name: table for name, table in changes.items() if isinstance(table, dict)}
-    fixed = {f"{name}.{key}" for name, table in tables.items() for key in table}
-    space = {name: values for name, values in recipe.search_space.items() if name not in fixed}
+    fixed = {f"{name}.{key}" for name, table in tables.items() for key in table} | set(changes)
+    space = {name: values for name, values in recipe.tuned().items() if name not in fixed}
     if not space:
-        raise InputError(f"The settings fix all that is tuned: {', '.join(recipe.search_space)}.")
+        raise InputError(f"The settings fix all that is tuned: {', '.join(recipe.tuned())}.")
     objective = partial(_validation_loss, preset, recipe, seed, device)
     outcome = tuning.tune(objective, space, identity=recipe.identity(), seed=seed, **search)
     return updated(recipe, outcome.changes), outcome

@@ -93,7 +93,7 @@ def test_an_option_that_cannot_act_is_refused(analyse):
     table = simulated(0)
     table["z"] = 2.0
     with pytest.raises(InputError, match="takes no charge estimates"):
-        analyse(table, "auger", columns=sky.Columns(charge_column="z"))
+        analyse(table, "auger", model="tracks", columns=sky.Columns(charge_column="z"))
     for scan in sky.TopHat, sky.Autocorrelation:
         with pytest.raises(InputError, match="threshold of 32 EeV"):
             analyse(table, "auger", model=scan(thresholds_eev=(32, 40, 50)))

@@ -15,7 +15,8 @@ from rayknit.sky.presets import PRESETS
 from rayknit.sky.simulate import SingleSource
 
 TINY = {
-    "default": {"n_skies": 400, "n_member_skies": 64, "batch_size": 32},
+    "default": {"n_skies": 128, "n_member_skies": 64, "batch_size": 32, "observatory": "uniform"},
+    "tracks": {"n_skies": 400, "n_member_skies": 64, "batch_size": 32},
     "paper-gcn": {"n_signal": 20, "batch_size": 4, "validation_batches": 1},
 }
 
@@ -80,7 +81,7 @@ def test_a_charge_estimate_becomes_a_feature(preset):
     gain = model.score(*arrays, skies.charge) - model.score(*arrays, skies.charge.flip(1))
     assert (
         stats.wilcoxon(gain, alternative="greater").pvalue < 1e-3
-        if preset == "default"
+        if preset != "paper-gcn"
         else gain.all()
     )
     with pytest.raises(InputError, match="needs a charge"):
@@ -123,7 +124,7 @@ def test_an_unknown_name_lists_the_shipped_models():
         (lambda x, e: (x, e, "ta"), "outside the field of view of 'ta'"),
         (lambda x, e: (x, e, "auger-vertical"), "outside the field of view"),
         (lambda x, e: (sphere.icrs_to_galactic(x), e, "auger"), "are in ICRS"),
-        (lambda x, e: (x, e, "auger", torch.ones_like(e)), "takes no charge"),
+        (lambda x, e: (x, e, "auger", torch.zeros_like(e)), "must be above 0"),
     ],
 )
 def test_arrays_that_would_give_a_false_score_are_refused(method, change, message):

@@ -14,7 +14,7 @@ from rayknit.sky.training.tracks import TrackRecipe
 
 @pytest.fixture(scope="module")
 def model():
-    return sky.load_model("default", "cpu")
+    return sky.load_model("tracks", "cpu")
 
 
 def arrays(n_skies, seed=1, **settings):
@@ -154,5 +154,5 @@ def test_degenerate_skies_get_finite_answers(model, spread):
 def test_the_gpu_scores_as_the_cpu_does(model):
     skies = arrays(50, n_signal=12)
     assert (
-        np.median(abs(sky.load_model("default", "cuda").score(*skies) - model.score(*skies))) < 1e-2
+        np.median(abs(sky.load_model("tracks", "cuda").score(*skies) - model.score(*skies))) < 1e-2
     )

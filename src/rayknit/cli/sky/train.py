@@ -31,7 +31,8 @@ def train(
     min_energy
         Train for this threshold alone, in EeV.
     charge_resolution
-        Use an estimate of each event's charge, with this width in ln Z.
+        Train for an estimate of each event's charge, with this width in ln Z. The model then
+        needs one. The shipped default takes estimates without this.
     steps
         The number of batches.
     """

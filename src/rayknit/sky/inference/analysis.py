@@ -134,6 +134,10 @@ class Analysis:
                     "the model 'default'."
                 )
             return None
+        if charge is None or np.isnan(charge).all():
+            charge = None
+            if any(one.source.headings_for("charge") for one in self.data.lists):
+                self.note("No charge estimates are used: no one column holds numbers above 0.")
         if resolution is not None:
             if charge is None:
                 raise InputError(

@@ -30,15 +30,17 @@ class SkyNetwork(nn.Module, ABC):
         The frozen dataclass that describes its architecture.
     method, preprocessing
         What it looks for, for reports, and how the events become its input, for the model file.
-    uses_charge
-        Whether it needs an estimate of each event's charge.
+    uses_charge, charge_is_optional
+        Whether it takes estimates of the events' charges, and whether it can do without.
+    charge_resolution
+        The width in ln Z that it takes them to have, if it needs to know.
     uses_gpu
         Whether it goes to a GPU where there is one. Networks that loop over events do not:
         as tensors on an H100, tracks were slower than on three cores, and populations than on one.
     min_events
         The smallest sky that it takes.
-    events_per_batch
-        How many events the CPU works on best at once.
+    events_per_batch, skies_per_batch
+        How many events the CPU works on best at once, and in how many skies at most.
     bytes_per_event
         The most memory that an event of a batch takes on a GPU.
     """
@@ -49,9 +51,11 @@ class SkyNetwork(nn.Module, ABC):
     preprocessing: ClassVar[str]
     bytes_per_event = 0.0
     uses_charge = False
+    charge_is_optional = False
+    charge_resolution: float | None = None
     uses_gpu = False
     min_events = 2
-    events_per_batch = 32_000
+    events_per_batch, skies_per_batch = 32_000, MAX_EVENTS
 
     def __init__(self, settings: Any) -> None:
         super().__init__()
@@ -88,9 +92,13 @@ class SkyNetwork(nn.Module, ABC):
                 f"The network '{self.name}' takes {self.min_events} to {MAX_EVENTS:,} events, "
                 f"and there are {n_events:,}."
             )
-        if self.uses_charge and (skies.charge is None or not skies.charge.log().isfinite().all()):
+        if self.charge_is_optional:
+            if skies.charge is not None and ((skies.charge <= 0) | skies.charge.isinf()).any():
+                raise InputError("A charge estimate must be above 0, or NaN where there is none.")
+        elif self.uses_charge and (skies.charge is None or not skies.charge.log().isfinite().all()):
             raise InputError("This model needs a charge above 0 for every event.")
-        most = self.events_per_batch if device.type == "cpu" else _EVENTS_PER_GPU_BATCH
+        on_cpu = min(self.events_per_batch, self.skies_per_batch * n_events)
+        most = on_cpu if device.type == "cpu" else _EVENTS_PER_GPU_BATCH
         room = batch_on(device, most // n_events, self.bytes_per_event * n_events)
         with torch.inference_mode(), room as size:
             batches = (skies[start : start + size] for start in range(0, len(skies), size))

@@ -21,6 +21,7 @@ from rayknit.output import PathLike, digest
 from rayknit.sky.inputs import ObservatoryLike, get_observatory
 from rayknit.sky.inputs.arrays import checked_skies
 from rayknit.sky.networks.base import SkyNetwork
+from rayknit.sky.networks.mixture import MixtureNetwork
 from rayknit.sky.networks.paper import PaperNetwork
 from rayknit.sky.networks.population.network import PopulationNetwork
 from rayknit.sky.networks.tracks import TrackNetwork
@@ -31,7 +32,8 @@ log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parents[1] / "models"
 NETWORKS: dict[str, type[SkyNetwork]] = {
-    network.name: network for network in (PaperNetwork, TrackNetwork, PopulationNetwork)
+    network.name: network
+    for network in (MixtureNetwork, PaperNetwork, TrackNetwork, PopulationNetwork)
 }
 
 # A thread's share of the skies is long enough that handing it over costs nothing.
@@ -125,6 +127,24 @@ class Model(Summarised):
             membership_prior=self.training_range.prior,
         )
 
+    @property
+    def charge_resolution(self) -> float | None:
+        """The width in ln Z that it takes charge estimates to have, if it needs to know."""
+        return self.network.charge_resolution
+
+    def with_charge_resolution(self, resolution: float) -> "Model":
+        """Return the same weights, for charge estimates with this width in ln Z."""
+        network = copy.deepcopy(self.network)
+        if not (isinstance(network, MixtureNetwork) and network.charge_is_optional):
+            if resolution == self.charge_resolution:
+                return self
+            takes = "takes no charge estimates"
+            if self.network.uses_charge:
+                takes = "was trained for one resolution of the charges"
+            raise InputError(f"The model '{self.name}' {takes}. 'default' takes any resolution.")
+        network.assume_charge_resolution(resolution)
+        return replace(self, network=network)
+
     def on(self, device: torch.device | str) -> "Model":
         """Return a copy on `device`, unless this model is there or stays on the CPU."""
         if not self.uses_gpu or torch.empty(0, device=device).device == self.device:
@@ -154,7 +174,7 @@ class Model(Summarised):
             ICRS unit vectors, ``(n_skies, n_events, 3)``, in the observatory's field of view.
         energies, charges
             Energies in EeV and, for a model that uses them, charge estimates,
-            ``(n_skies, n_events)``.
+            ``(n_skies, n_events)``. For ``default``, NaN marks an event without an estimate.
         observatory
             As for `get_exposure`. It must be given; ``"uniform"`` is a full sky.
         """
@@ -226,8 +246,8 @@ class Model(Summarised):
 def load_model(name_or_path: PathLike = "default", device: str | torch.device = "auto") -> Model:
     """Load a shipped model by its name, or a model file.
 
-    The shipped ones are ``default`` (one source), ``population`` (many sources), and the
-    paper's ``paper-gcn`` and ``paper-dgcnn``.
+    The shipped ones are ``default`` (a few sources), ``tracks`` (the same, on straight tracks
+    alone), ``population`` (many sources), and the paper's ``paper-gcn`` and ``paper-dgcnn``.
     """
     path = find_model(name_or_path, SHIPPED)
     file = read_model(path, "sky")

@@ -74,6 +74,10 @@ class Recipe(ABC):
     def prior(self) -> str:
         """Describe the skies that hold a signal."""
 
+    def tuned(self) -> Mapping[str, Any]:
+        """Return the part of `search_space` that acts with these settings."""
+        return self.search_space
+
     def training_range(self) -> TrainedSkies:
         """Return the range of skies that the training covers."""
         n_events, threshold = self.n_events, self.min_energy_eev

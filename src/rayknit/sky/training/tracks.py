@@ -1,15 +1,15 @@
-"""The training of the default model: first its evidence, then its membership."""
+"""The training of the track network: first its evidence, then its membership."""
 
 import math
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from rayknit.core.jit import source_digest
@@ -18,8 +18,10 @@ from rayknit.core.settings import validated
 from rayknit.errors import InputError
 from rayknit.learn import History, Optimisation, fit
 from rayknit.learn.tune import Range
+from rayknit.sky.networks.base import SkyNetwork
 from rayknit.sky.networks.tracks import TrackNetwork, TrackSettings
 from rayknit.sky.physics.exposure import Exposure
+from rayknit.sky.simulate import SingleSource
 from rayknit.sky.skies import Skies
 from rayknit.sky.training import variations
 from rayknit.sky.training.recipe import Recipe, Run
@@ -35,6 +37,31 @@ _RANDOM_EVENTS_PER_SKY, _MEMBER_BATCH = 10, 4096
 _LOG_ODDS = (0.0, 2.5, 5.0)
 
 _SkyCount = Annotated[int, Field(ge=2)]
+
+
+class Pairs(NamedTuple):
+    """A read-out, and pairs of a sky with a source and an isotropic one to fit it to.
+
+    `scores` takes indices of pairs, and returns the scores of their skies in turn.
+    """
+
+    read_out: nn.Module
+    size: int
+    scores: Callable[[Tensor], Tensor]
+
+    @property
+    def n_held_out(self) -> int:
+        """The number of pairs that only validate."""
+        return math.ceil(_VALIDATION_SHARE * self.size)
+
+    def loss(self, rows: Tensor) -> Tensor:
+        """Return the loss of these pairs."""
+        signal, isotropic = self.scores(rows).view(-1, 2).T
+        terms = [
+            softplus(odds - signal).mean() + math.exp(odds) * softplus(isotropic - odds).mean()
+            for odds in _LOG_ODDS
+        ]
+        return torch.stack(terms).mean()
 
 
 @validated(kw_only=True)
@@ -75,38 +102,50 @@ class TrackRecipe(Recipe):
         if self.network.charge_resolution not in (None, self.charge_resolution):
             raise InputError("Set charge_resolution itself, and not network.charge_resolution.")
 
-    def build(self) -> TrackNetwork:
+    def build(self) -> SkyNetwork:
         return TrackNetwork(replace(self.network, charge_resolution=self.charge_resolution))
 
     def prior(self) -> str:
         return variations.PRIOR
 
-    def train(self, network: TrackNetwork, run: Run) -> History:
-        identity = [self.identity(), run.seed, source_digest(TrackRecipe.train)]
-        # A run without a checkpoint, such as a trial that may be pruned, leaves nothing behind.
-        with Workers().resumable(identity) if run.checkpoint else nullcontext(Workers()) as workers:
-            history = self._train_evidence(network, run, workers)
-            self._train_members(network, run, workers)
+    def train(self, network: Any, run: Run) -> History:
+        with self.workers(run) as workers:
+            history = self.fit_pairs(self.track_pairs(network, run, workers), run)
+            self.train_members(network, run, workers)
         return history
+
+    def workers(self, run: Run) -> AbstractContextManager[Workers]:
+        """Return workers that keep their pieces for as long as the run may be resumed."""
+        identity = [self.identity(), run.seed, source_digest(type(self).train)]
+        # A run without a checkpoint, such as a trial that may be pruned, leaves nothing behind.
+        return Workers().resumable(identity) if run.checkpoint else nullcontext(Workers())
+
+    def cases(self, n_skies: int) -> range:
+        """Return the indices of as many cases as give at most about `n_skies`."""
+        return range(max(n_skies // (2 * _SOURCES_PER_CASE * _SKIES_PER_SOURCE), 2))
+
+    def case(self, random: np.random.Generator) -> tuple[SingleSource, int]:
+        """Draw a scenario without a source, and say how many skies with one it is to have."""
+        empty = variations.empty_sky(random, self.observatory, self.n_events, self.min_energy_eev)
+        n_affordable = _SKIES_PER_SOURCE if self.n_events else _EVENTS_PER_SOURCE // empty.n_events
+        n_skies = _SOURCES_PER_CASE * min(n_affordable, _SKIES_PER_SOURCE)
+        return replace(empty, charge_resolution=self.charge_resolution), n_skies
 
     def _skies(self, run: Run, *index: int) -> tuple[Skies, Exposure]:
         """Draw one case: signal skies, then as many isotropic ones."""
         random, generator = run.random(*index), run.generator(*index)
-        empty = variations.empty_sky(random, self.observatory, self.n_events, self.min_energy_eev)
-        empty = replace(empty, charge_resolution=self.charge_resolution)
-        n_affordable = _SKIES_PER_SOURCE if self.n_events else _EVENTS_PER_SOURCE // empty.n_events
-        n_each = min(n_affordable, _SKIES_PER_SOURCE)
-        skies = empty.draw(_SOURCES_PER_CASE * n_each, generator)
+        empty, n_skies = self.case(random)
+        skies, n_each = empty.draw(n_skies, generator), n_skies // _SOURCES_PER_CASE
         for _ in range(_SOURCES_PER_CASE):
             skies = variations.with_source(empty, random).draw(n_each, generator).followed_by(skies)
         return skies, empty.exposure
 
     def _pool(self, work: Any, n_skies: int, description: str, workers: Workers) -> Tensor:
-        n_cases = max(n_skies // (2 * _SOURCES_PER_CASE * _SKIES_PER_SOURCE), 2)
-        pieces = workers.map(work, range(n_cases), description)
-        return torch.from_numpy(np.concatenate(pieces))
+        return torch.from_numpy(np.concatenate(workers.map(work, self.cases(n_skies), description)))
 
-    def _train_evidence(self, network: TrackNetwork, run: Run, workers: Workers) -> History:
+    def track_pairs(self, network: TrackNetwork, run: Run, workers: Workers) -> Pairs:
+        """Draw skies and fit their tracks, and return what the evidence is fitted to."""
+
         def pairs_of_case(index: int) -> np.ndarray:
             features = network.in_batches(
                 network.track_features, *self._skies(run, _EVIDENCE, index)
@@ -114,22 +153,24 @@ class TrackRecipe(Recipe):
             return torch.stack(features.chunk(2), dim=1).numpy()
 
         pairs = self._pool(pairs_of_case, self.n_skies, "Fitting tracks", workers)
-        held_out, pairs = pairs.tensor_split([math.ceil(_VALIDATION_SHARE * len(pairs))])
+        return Pairs(
+            network.evidence, len(pairs), lambda rows: network.score(pairs[rows].flatten(0, 1))
+        )
 
-        def loss(batch: Tensor) -> Tensor:
-            signal, isotropic = network.score(batch.flatten(0, 1)).view(-1, 2).T
-            terms = [
-                softplus(odds - signal).mean() + math.exp(odds) * softplus(isotropic - odds).mean()
-                for odds in _LOG_ODDS
-            ]
-            return torch.stack(terms).mean()
+    def fit_pairs(self, pairs: Pairs, run: Run, other_loss: float = 0) -> History:
+        """Fit a read-out. The first pairs only validate, and `other_loss` is added to theirs."""
 
         def loss_at_step(step: int) -> Tensor:
-            return loss(pairs[torch.randint(len(pairs), (self.batch_size // 2,))])
+            return pairs.loss(torch.randint(pairs.n_held_out, pairs.size, (self.batch_size // 2,)))
 
-        return self.fit(network.evidence, loss_at_step, lambda: float(loss(held_out)), run)
+        def validate() -> float:
+            return float(pairs.loss(torch.arange(pairs.n_held_out))) + other_loss
 
-    def _train_members(self, network: TrackNetwork, run: Run, workers: Workers) -> None:
+        return self.fit(pairs.read_out, loss_at_step, validate, run)
+
+    def train_members(self, network: TrackNetwork, run: Run, workers: Workers) -> None:
+        """Fit the membership, once the evidence is fitted."""
+
         def events_of_case(index: int) -> np.ndarray:
             """Keep the likelier events more often, with weights that undo this."""
             skies, exposure = self._skies(run, _MEMBERS, index)

@@ -1,4 +1,4 @@
-"""The many kinds of single-source sky that the default model is trained on."""
+"""The many kinds of single-source sky that the track network is trained on."""
 
 import math
 from dataclasses import replace
@@ -45,7 +45,7 @@ _MEDIAN_T, _WIDE_T = 0.62, (1.5, 4.0)  # JF12's, and a range around the paper's 
 # Some sources are seen with resolutions around Auger's 1° and 7%.
 _SHARE_BLURRED, _ANGULAR_RESOLUTION_DEG, _ENERGY_RESOLUTION = 0.25, (0.3, 1.5), (0.05, 0.15)
 # Sizes over that at 3 sigma. Most are where the score decides; some background always remains.
-_SHARE_STRONG, _STRONG, _WEAK, _MAX_SIGNAL_SHARE = 0.08, (1.6, 8), (0.72, 1.6), 0.8
+_SHARE_STRONG, _STRONG, _WEAK, MAX_SIGNAL_SHARE = 0.08, (1.6, 8), (0.72, 1.6), 0.8
 
 PRIOR = (
     "one source, in most cases near the threshold of detection (about 7 to 30 of 1000 events): "
@@ -84,15 +84,20 @@ def with_source(empty: SingleSource, random: np.random.Generator) -> SingleSourc
     scatter = (turbulent or _MEDIAN_T) * pattern.charge / empty.spectrum.energy_at(median)
     width = scatter.hypot(torch.tensor(math.radians(angular_deg)))
     size = pattern.size * float(typical_size(density, width))
-    size *= log_uniform(random, *(_STRONG if random.random() < _SHARE_STRONG else _WEAK))
+    size *= relative_size(random)
     return replace(
         empty,
-        n_signal=min(round(size), round(_MAX_SIGNAL_SHARE * empty.n_events)),
+        n_signal=min(round(size), round(MAX_SIGNAL_SHARE * empty.n_events)),
         composition=pattern.nuclei,
         turbulent=turbulent or "map",
         angular_resolution_deg=angular_deg,
         energy_resolution=random.uniform(*_ENERGY_RESOLUTION) * blurred,
     )
+
+
+def relative_size(random: np.random.Generator) -> float:
+    """Draw a source's number of events, over that at 3 sigma."""
+    return log_uniform(random, *(_STRONG if random.random() < _SHARE_STRONG else _WEAK))
 
 
 def log_uniform(random: np.random.Generator, low: float, high: float) -> float:

@@ -125,8 +125,11 @@ def _check(run: Analysis, settings: LimitSettings, field: str) -> None:
                 f"{events.name} has an event at {lowest_eev:.4g} EeV. Raise --min-energy."
             )
         settings.population(field, lowest_eev)
-    if run.description.uses_charge:
-        raise InputError(f"The model '{run.test.name}' uses charge estimates; a limit cannot.")
+    if run.sky.charge is not None:
+        raise InputError(
+            f"The model '{run.test.name}' uses charge estimates; a limit cannot. Take their column "
+            "out of the list, or choose another model."
+        )
 
 
 def _followed(

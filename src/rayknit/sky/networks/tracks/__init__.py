@@ -1,4 +1,4 @@
-"""The default network, on a graph of events and candidate tracks.
+"""The track network, on a graph of events and candidate tracks.
 
 A source's events lie on a track: their distance from the source grows as 1 / E, and so does
 their scatter. `seeds` proposes tracks, `fitting` passes messages between tracks and events, and

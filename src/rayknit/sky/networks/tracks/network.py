@@ -1,6 +1,5 @@
 """The learned part: from fitted tracks to a sky's score and each event's membership."""
 
-import math
 from dataclasses import replace
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from rayknit.sky.networks.tracks import aimed
 from rayknit.sky.networks.tracks.fitting import MAX_SHARE, Component, Fit, claims, refine
 from rayknit.sky.networks.tracks.nodes import EventNodes, expected_density
 from rayknit.sky.networks.tracks.seeds import propose
-from rayknit.sky.physics.composition import NAMED
+from rayknit.sky.physics.composition import NAMED, charge_ratios
 from rayknit.sky.physics.exposure import Exposure
 from rayknit.sky.skies import Skies
 
@@ -24,9 +23,8 @@ _NUCLEI = tuple(Component(z / 2, z / 2, share) for z, share in NAMED["mixed"].by
 # Protons, helium and the CNO group, relative to helium. The group's spread of charges widens it.
 _CHARGES, _CNO_WIDTH, _GROUP_OF_NUCLEUS = (1.0, 2.0, 7.0), 3.9, [0, 1, 2, 2, 2]
 _MIXED = (*_NUCLEI[:2], Component(_CHARGES[2] / 2, _CNO_WIDTH, sum(c.share for c in _NUCLEI[2:])))
+_PURE_PRIOR = (0.16, 0.7, 0.14)  # Their shares of the training's sources of one nucleus.
 _FOUND_AS_PURE = 0.55  # The share of a mixture that one nucleus claims: a little over its helium.
-# The CNO group's own spread in ln Z, and the chance of an estimate that is simply wrong.
-_CHARGE_SPREAD, _WRONG_CHARGE = 0.1, 1e-3
 # A track that was fitted to its helium only roughly predicts its protons, so they start wide.
 _MIXED_ROUNDS = tuple(
     (_MIXED[0]._replace(width_ratio=ratio), *_MIXED[1:]) for ratio in (1.2, 0.9, 0.65, 0.5, 0.5)
@@ -45,7 +43,7 @@ _LEAST_COUNT, _LEAST_CLAIM, _LEAST_SUM, _LEAST_TOTAL = 0.3, 1e-5, 1e-4, 0.1
 
 @validated
 class TrackSettings:
-    """The architecture of the default network.
+    """The architecture of the track network.
 
     Attributes
     ----------
@@ -62,7 +60,8 @@ class TrackSettings:
     charge_resolution: Annotated[float, Field(ge=0.05)] | None = None
 
 
-def _read_out(n_in: int, width: int, n_out: int) -> nn.Module:
+def read_out(n_in: int, width: int, n_out: int) -> nn.Sequential:
+    """Return a network with two hidden layers."""
     hidden = nn.Linear(n_in, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
     return nn.Sequential(*hidden, nn.Linear(width, n_out))
 
@@ -74,6 +73,9 @@ class TrackNetwork(SkyNetwork):
     log-likelihood ratio plus a learned term, which stands for the prior and for the freedom that
     the fit had. The score, the log-sum-exp over the tracks, estimates the logarithm of the Bayes
     factor against isotropy. Only invariants of rotation and reflection reach the learned layers.
+
+    With an `assumed_resolution`, a network that was trained without charge estimates uses those
+    that a sky has.
     """
 
     name = "tracks"
@@ -81,13 +83,14 @@ class TrackNetwork(SkyNetwork):
     method = "A graph network looks for the events of one source, deflected in proportion to 1/E."
     preprocessing = "unit vector, 1 / E over its mean in the sky, and expected isotropic density"
 
-    def __init__(self, settings: TrackSettings) -> None:
+    def __init__(self, settings: TrackSettings, assumed_resolution: float | None = None) -> None:
         super().__init__(settings)
+        self.charge_resolution = assumed_resolution or settings.charge_resolution
         self.uses_charge = settings.charge_resolution is not None
         self.n_hypotheses = 1 + (len(_CHARGES) if self.uses_charge else 1)
         n_features = _N_CONTEXT + self.n_hypotheses * _N_PER_FIT + len(_MIXED)
-        self.evidence = _read_out(n_features, settings.width, self.n_hypotheses)
-        self.members = _read_out(_N_PER_EVENT, _MEMBER_WIDTH, 1)
+        self.evidence = read_out(n_features, settings.width, self.n_hypotheses)
+        self.members = read_out(_N_PER_EVENT, _MEMBER_WIDTH, 1)
 
     def _fit(self, skies: Skies, exposure: Exposure) -> tuple[EventNodes, list[Fit]]:
         """Return the events, and the tracks as fitted to each composition; the mixture is last."""
@@ -96,21 +99,12 @@ class TrackNetwork(SkyNetwork):
         pure = refine(events, plain, propose(events, self.settings.tracks_per_scale), _PURE_ROUNDS)
         found = [pure]
         weights = plain.expand(-1, len(_MIXED), -1)
-        if self.uses_charge:
-            weights = weights * self._charge_ratios(skies)
+        if self.charge_resolution and skies.charge is not None:
+            weights = weights * charge_ratios(skies.charge, _CHARGES, self.charge_resolution)
             found = [refine(events, one, pure.tracks, _PURE_ROUNDS) for one in weights.split(1, 1)]
         size = (pure.tracks.size / _FOUND_AS_PURE).clamp(max=MAX_SHARE * skies.n_events)
         mixed = refine(events, weights, replace(pure.tracks, size=size), _MIXED_ROUNDS)
         return events, [*found, mixed]
-
-    def _charge_ratios(self, skies: Skies) -> Tensor:
-        """Return how much likelier each estimate is from each nucleus than in this sky."""
-        assert skies.charge is not None
-        charges = skies.charge.new_tensor(_CHARGES)[:, None]
-        width = math.hypot(self.settings.charge_resolution, _CHARGE_SPREAD)
-        pull = (skies.charge[:, None] / charges).log() / width
-        likelihood = (-(pull**2) / 2).softmax(dim=1) + _WRONG_CHARGE
-        return likelihood / likelihood.mean(dim=2, keepdim=True)
 
     def _describe(self, skies: Skies, exposure: Exposure, found: list[Fit]) -> Tensor:
         inverse, n_events = 1 / skies.energy_eev, skies.n_events
@@ -160,19 +154,27 @@ class TrackNetwork(SkyNetwork):
         return self.track_evidence(features).logsumexp(dim=(1, 2))
 
     def forward(self, skies: Skies, exposure: Exposure) -> Tensor:
-        return self.score(self.track_features(skies, exposure))
+        return self._weigh(skies, exposure, self._fit(skies, exposure)[1]).logsumexp(dim=(1, 2))
+
+    def _weigh(self, skies: Skies, exposure: Exposure, found: list[Fit]) -> Tensor:
+        """Return the `track_evidence` of each fit."""
+        if len(found) == self.n_hypotheses:
+            return self.track_evidence(self._describe(skies, exposure, found))
+        # Each nucleus in turn takes the place of the one that the read-out knows.
+        pairs = torch.stack([self._weigh(skies, exposure, [one, found[-1]]) for one in found[:-1]])
+        pairs += pairs.new_tensor(_PURE_PRIOR).log()[:, None, None, None]
+        return torch.stack([*pairs[..., 0], pairs[..., 1].logsumexp(dim=0)], dim=-1)
 
     def evidence_at(self, skies: Skies, exposure: Exposure, sources: Tensor) -> Tensor:
         """Return the score for a source at each of the ICRS unit vectors, ``(n_skies, n)``."""
         found = self._fit(skies, exposure)[1]
-        evidence = self.track_evidence(self._describe(skies, exposure, found))
-        return aimed.evidence_at(evidence, found, sources)
+        return aimed.evidence_at(self._weigh(skies, exposure, found), found, sources)
 
     @torch.no_grad()
     def event_features(self, skies: Skies, exposure: Exposure) -> Tensor:
         """Return what the best tracks say of each event, ``(n_skies, n_events, n_features)``."""
         events, found = self._fit(skies, exposure)
-        evidence = self.track_evidence(self._describe(skies, exposure, found))
+        evidence = self._weigh(skies, exposure, found)
         best, index = evidence.topk(min(_TRACKS_FOR_MEMBERS, evidence.shape[1]), dim=1)
         posterior = best.flatten(1).softmax(dim=1).view_as(best)
         sums = torch.zeros(len(_STRETCHES) + 2, *events.softness.shape)
