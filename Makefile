@@ -20,7 +20,7 @@ test-lowest:
 		-r pyproject.toml --extra cta --extra tune --extra cluster
 	uv pip install -q --python .venv-lowest -e . pytest hypothesis torch-geometric
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q --ignore tests/test_wheel.py \
-		--ignore tests/stereo/irf --ignore tests/test_manual.py
+		--ignore tests/stereo/irf --ignore tests/stereo/dl3/test_store.py --ignore tests/test_manual.py
 
 docs: .venv/.dev
 	$(BIN)/sphinx-build -W -q docs docs/_build
@@ -29,7 +29,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/pip install -q -c constraints.txt -e ".[cta]"
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip

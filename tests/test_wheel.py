@@ -32,3 +32,5 @@ def test_the_wheel_is_small_and_runs_the_demo_outside_the_checkout(tmp_path):
     assert json.loads((tmp_path / "demo" / "sky" / "result.json").read_text())["significance"] > 3
     for half in "sky", "stereo":
         assert "data:image/png" in (tmp_path / "demo" / half / "report.html").read_text()
+    night = json.loads((tmp_path / "demo/stereo/dl3/result.json").read_text())
+    assert night["source"]["significance"] > 30 and not night["warnings"]

@@ -74,7 +74,9 @@ def test_events_that_cannot_be_shown_are_refused(model, gamma_file, gamma_events
         stereo.explain_event(twice, model, alone)
 
 
-def test_the_demo_report_has_the_figures_and_two_events(tmp_path):
+def test_the_demo_report_has_the_figures_and_two_events(tmp_path, monkeypatch):
+    """Without the extra for response functions. The wheel's test has the rest of the demo."""
+    monkeypatch.setattr("rayknit.errors.find_spec", lambda module: None)
     assert "HillasReconstructor: angle 0.272" in write_stereo_demo(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert page.count("<img") == 3 and "Angular resolution" in page

@@ -25,7 +25,7 @@ _COMMANDS = {
         "tune",
         "tables",
     ),
-    "stereo": ("train", "apply", "evaluate", "compare", "irf", "show", "export", "tune"),
+    "stereo": ("train", "apply", "evaluate", "compare", "irf", "dl3", "show", "export", "tune"),
 }
 
 app = App(

@@ -1,6 +1,13 @@
 from .agreement.comparing import compare as compare
 from .agreement.result import Agreement as Agreement
 from .agreement.result import AgreementSettings as AgreementSettings
+from .dl3.dl3_settings import Dl3Settings as Dl3Settings
+from .dl3.dl3_settings import Source as Source
+from .dl3.quick_look import Excess as Excess
+from .dl3.quick_look import QuickLook as QuickLook
+from .dl3.quick_look import quick_look as quick_look
+from .dl3.store import Dl3 as Dl3
+from .dl3.store import write_dl3 as write_dl3
 from .evaluation.assessment import Evaluation as Evaluation
 from .evaluation.assessment import evaluate as evaluate
 from .evaluation.baselines.chain import Baselines as Baselines
@@ -18,6 +25,7 @@ from .io.application import Applied as Applied
 from .io.application import apply as apply
 from .io.application import apply_many as apply_many
 from .io.demo import demo_files as demo_files
+from .io.demo import demo_night as demo_night
 from .io.export import export as export
 from .io.reader import EventFile as EventFile
 from .irf.compute import compute_irfs as compute_irfs

@@ -72,9 +72,14 @@ def _tables(file: EventFile) -> list[tuple[str, str]]:
     return [(group, prefix) for group in _FIELDS for prefix in file.children(f"{DL2}/{group}")]
 
 
-def read_estimates(file: EventFile, prefixes: Sequence[str]) -> QTable:
-    """Return the table of a method in a `Sample`, from its DL2 tables."""
-    estimates, trigger = {}, (*file.keys(), file.is_shower())
+def read_estimates(
+    file: EventFile, prefixes: Sequence[str], trigger: _Trigger | None = None
+) -> QTable:
+    """Return the table of a method in a `Sample`, from its DL2 tables.
+
+    A caller that has read the `trigger` table can pass it on.
+    """
+    estimates, trigger = {}, trigger or (*file.keys(), file.is_shower())
     for group, prefix in _tables(file):
         if prefix in prefixes:
             units = dict.fromkeys(_FIELDS[group], unit := _UNITS.get(group))
