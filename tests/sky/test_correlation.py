@@ -212,6 +212,7 @@ def test_weights_and_ranges_of_distance():
         ("", {"smearing": 5}, "Unknown setting 'smearing'"),
         ("flux", {}, "no fluxes or magnitudes.*--weights equal"),
         ("distance", {"attenuation": 100}, "no distances"),
+        ("distance", {"min_distance_mpc": 3}, "no distances"),
         ("distance", {"weights": "candle"}, "candles need distances"),
     ],
 )

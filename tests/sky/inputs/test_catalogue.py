@@ -71,6 +71,8 @@ def test_chosen_columns_go_before_any_others():
         ({"z": [0.1, -1]}, {}, "row 2: 'z' is no redshift"),
         ({"V": [12.1, 14]}, {}, "holds no velocities"),
         ({"cz [Mpc]": [120, 140]}, {}, "no velocity"),
+        ({"cz": ["563", "1,137"]}, {}, "row 2: 'cz' is no plain number"),
+        ({"distance": ["~3.5", "N/A"]}, {}, "row 1: 'distance' is no plain number"),
         ({"DM": [557, 30]}, {}, "no distance modulus"),
         ({}, {"redshift_column": "zz"}, "Correct --redshift-column"),
         ({}, {"flux_column": "a", "magnitude_column": "b"}, "not both"),

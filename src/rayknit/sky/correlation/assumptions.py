@@ -12,6 +12,7 @@ from rayknit.sky.population.universe import Universe
 from rayknit.sky.simulate.tracked import Mixture
 
 NO_FIELD = "none"
+LOCAL_GROUP_EDGE_MPC = 1.0
 # The reference fit of JCAP 04 (2017) 038, which Auger's catalogue searches assume.
 AUGER_SOURCES = Universe(0.96, 18.68, Composition(he=0.673, n=0.281, si=0.046))
 
@@ -23,7 +24,7 @@ class Assumptions:
     field: tuple[str, ...] = (*FIELDS, NO_FIELD)
     weights: Literal["flux", "equal", "candle"] = "flux"
     attenuation: Literal["auger", "none"] | Positive | Universe = "auger"
-    min_distance_mpc: NonNegative = 1.0
+    min_distance_mpc: NonNegative = LOCAL_GROUP_EDGE_MPC
     max_distance_mpc: Positive | None = None
     composition: Mixture = "heavy"
     smearing_deg: Annotated[float, within(0, 40)] = 0.0
@@ -53,3 +54,9 @@ class Assumptions:
     def is_augers(self) -> bool:
         """Whether there is no field, so that the test is Auger's likelihood."""
         return self.field == (NO_FIELD,)
+
+    @property
+    def uses_distances(self) -> bool:
+        """Whether anything depends on the objects' distances."""
+        is_cut = self.min_distance_mpc or self.max_distance_mpc
+        return bool(is_cut or self.attenuation != "none" or self.weights == "candle")

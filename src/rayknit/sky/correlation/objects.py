@@ -6,7 +6,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from rayknit.errors import InputError
-from rayknit.sky.correlation.assumptions import AUGER_SOURCES, Assumptions
+from rayknit.sky.correlation.assumptions import AUGER_SOURCES, LOCAL_GROUP_EDGE_MPC, Assumptions
 from rayknit.sky.inputs import Catalogue
 from rayknit.sky.physics.propagation import DISTANCES_MPC, ENERGY_EDGES_EEV
 from rayknit.sky.population.universe import Universe, arrivals
@@ -44,13 +44,14 @@ class Objects:
     def chosen(cls, catalogue: Catalogue, assumed: Assumptions) -> "Objects":
         """Keep the objects within the range of distances, and those whose distance is unknown."""
         name = "The catalogue" if catalogue.source is None else catalogue.source.name
-        distance = catalogue.distance_mpc
+        distance = catalogue.distance_mpc if assumed.uses_distances else None
         distance = np.full(len(catalogue.names), np.nan) if distance is None else distance
         brightness, unknown = _brightness(catalogue, name, assumed, distance), np.isnan(distance)
         nearest, farthest = assumed.min_distance_mpc, assumed.max_distance_mpc or np.inf
         notes = []
         if unknown.all():
-            if assumed.attenuation not in ("auger", "none") or assumed.max_distance_mpc:
+            is_cut = nearest not in (0, LOCAL_GROUP_EDGE_MPC) or assumed.max_distance_mpc
+            if is_cut or assumed.attenuation not in ("auger", "none"):
                 raise InputError(f"{name} has no distances to attenuate or to choose by. {_CURE}")
             if assumed.attenuation != "none":
                 notes.append(f"{name} has no distances, so nothing is attenuated. {_CURE}")

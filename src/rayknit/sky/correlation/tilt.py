@@ -64,6 +64,7 @@ class Tilt:
         self._maps = torch.stack(
             [_in_cells(maps, layer, points[own])[:, : self.n_pieces] for own, layer in kinds.T]
         )
+        self._maps /= self._maps.mean(dim=1, keepdim=True).clamp(min=1)
         self._means = self._maps.mean(dim=1, dtype=torch.float64).float()
 
         self._counts = [int((energy >= thresholds_eev[0]).sum()) if thresholds_eev else len(energy)]

@@ -1,11 +1,13 @@
 """Test an event list for a share of events from a catalogue."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from astropy.table import Column, Table
 
 from rayknit.core.summary import Summarised
@@ -25,9 +27,13 @@ from rayknit.sky.inputs import (
     Tables,
     read_catalogue,
 )
+from rayknit.sky.physics.exposure import Exposure
 from rayknit.sky.skies import Skies, coordinates_deg
 
+log = logging.getLogger(__name__)
+
 _N_NAMED = 3
+_MOSTLY = 0.9
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -143,11 +149,12 @@ class CorrelationResult(Summarised):
 
     def summary(self) -> tuple[str, dict[str, str]]:
         best, scan, searched = self.best, self.search.scan, self.search.summary()[1]
+        about_the_lists = "exposure", "common band", self.search.null_kind
         low, high = best.signal_fraction_interval
         lines = {
             "events": f"{self.n_events} at or above {self.min_energy_eev:g} EeV"
             + (f", the best threshold of {scan}" if scan else ""),
-            "exposure": self.search.exposure.name,
+            **{key: searched[key] for key in searched if key.startswith(about_the_lists)},
             **{key: text for key, text in self.test.summary()[1].items() if key != "fields"},
             "TS": f"{self.statistic:.1f}",
             **{key: searched[key] for key in ("p-value", "significance")},
@@ -216,5 +223,18 @@ def correlate(
     used = {"flux": test.catalogue.flux_column if test.assumed.weights == "flux" else None}
     used = plain(used | {"distance": test.catalogue.distance_columns})
     record["settings"] = record["settings"] | plain(test.assumed) | {"catalogue_columns": used}
-    notes = *test.objects.notes, *found.notes
+    notes = *test.objects.notes, *_unseen(test, found.exposure), *found.notes
     return CorrelationResult(test, replace(found, notes=notes, provenance=record), fit)
+
+
+def _unseen(test: Correlation, exposure: Exposure) -> list[str]:
+    """Say so if the observatory is blind to most of the catalogue."""
+    blind = exposure.density(torch.tensor(test.objects.directions)).numpy() == 0
+    if (share := np.average(blind, weights=test.objects.brightness)) < _MOSTLY:
+        return []
+    note = (
+        f"{share:.0%} of the catalogue's flux comes from outside the field of view of "
+        f"'{exposure.name}', so the test rests on what is deflected or blurred into it."
+    )
+    log.warning(note)
+    return [note]

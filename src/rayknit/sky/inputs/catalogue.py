@@ -37,6 +37,7 @@ _SPELLINGS = {
 # Magnitudes beyond these are absolute ones, or stand for a missing value.
 _APPARENT = -2, 40
 _HIGHEST_REDSHIFT, _SLOWEST_KM_S = 10, 40
+_MISTYPED = re.compile(r"(?!-9+(\.0*)?$).*\d")  # -999 stands for an unknown value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,17 +197,29 @@ def _flux(source: InputTable, is_magnitude: bool, heading: str) -> np.ndarray:
     return flux.to_value(u.Jy) if flux.unit.is_equivalent(u.Jy) else flux.value
 
 
+def _where_known(source: InputTable, heading: str) -> np.ndarray:
+    """Return a column with NaN for what is empty or a word. A mistyped number is not unknown."""
+    values = source.numbers(heading)
+    if source.is_text(heading):
+        mistyped = [bool(_MISTYPED.match(cell)) for cell in source.texts(heading)]
+        source.refuse_rows(
+            np.isnan(values) & mistyped,
+            f"{heading!r} is no plain number. Correct it, or leave it empty if it is unknown.",
+        )
+    return values
+
+
 def _distance(source: InputTable, heading: str) -> np.ndarray:
     unit = source.unit(heading, "Give Mpc.") or u.Mpc
     if not unit.is_equivalent(u.Mpc):
         raise InputError(f"{source.name}: {heading!r} is in {unit}, which is no distance.")
-    distance = (source.numbers(heading) * unit).to_value(u.Mpc)
+    distance = (_where_known(source, heading) * unit).to_value(u.Mpc)
     source.refuse_rows(distance <= 0, f"{heading!r} is not above zero. Leave unknown ones empty.")
     return distance
 
 
 def _from_modulus(source: InputTable, heading: str) -> np.ndarray:
-    modulus = source.numbers(heading)
+    modulus = _where_known(source, heading)
     source.refuse_rows(
         (modulus <= 0) | (modulus > 50),
         f"{heading!r} is no distance modulus. Leave unknown ones empty, or give --distance-column.",
@@ -219,7 +232,7 @@ def _from_velocity(source: InputTable, directions: np.ndarray, heading: str) -> 
     unit = u.Unit(text.replace("sec", "s").replace("kms", "km/s") or "km/s", parse_strict="silent")
     if not unit.is_equivalent(u.km / u.s):
         raise InputError(f"{source.name}: {heading!r} is in {text!r}, which is no velocity.")
-    velocity = source.numbers(heading) * unit.to(u.km / u.s)
+    velocity = _where_known(source, heading) * unit.to(u.km / u.s)
     if 0 < np.nan_to_num(np.abs(velocity)).max() < _SLOWEST_KM_S:
         raise InputError(
             f"{source.name}: {heading!r} stays below {_SLOWEST_KM_S}, so it holds no velocities in "
@@ -229,7 +242,7 @@ def _from_velocity(source: InputTable, directions: np.ndarray, heading: str) -> 
 
 
 def _from_redshift(source: InputTable, directions: np.ndarray, heading: str) -> np.ndarray:
-    redshift = source.numbers(heading)
+    redshift = _where_known(source, heading)
     source.refuse_rows(
         (redshift > _HIGHEST_REDSHIFT) | (redshift < -0.01),
         f"{heading!r} is no redshift. Leave unknown ones empty; for km/s give --velocity-column.",
