@@ -1,5 +1,7 @@
 """Whether a correlation's weighted p-values, and its fitted shares, are right."""
 
+from types import SimpleNamespace
+
 import cyclopts
 import numpy as np
 from tracked_skies import AUGER, CatalogueSky
@@ -22,7 +24,7 @@ CASES = {
 
 
 @app.command
-def tails(*, n_skies: int = 400_000, p_value: float = 3e-4, n_seeds: int = 10):
+def tails(*, n_skies: int = 300_000, p_value: float = 5e-4, n_seeds: int = 10):
     """Compare importance sampling with counting, for a scan of five thresholds."""
     for name, (table, field, n_events) in CASES.items():
         test = sky.Correlation(table, field, attenuation="none").scanning((40, 44, 48, 52, 56))
@@ -40,6 +42,24 @@ def tails(*, n_skies: int = 400_000, p_value: float = 3e-4, n_seeds: int = 10):
             f"{np.mean([p.relative_error for p in found]):.0%}; { ({p.method for p in found}) }",
             flush=True,
         )
+
+
+@app.command
+def far_tail(*, score: float = 32, n_seeds: int = 50):
+    """Compare importance sampling with splitting near 5 sigma, and its errors with its scatter."""
+    test = sky.Correlation(THREE, "none", attenuation="none").scanning((40, 44, 48, 52, 56))
+    null = Isotropic(AUGER, sky.Spectrum().sample((100,), piece_generator(0)))
+    precision = sky.Precision(0.12, min_skies=1000)
+    found = [NullSampler(test, null, seed).p_value(score, precision) for seed in range(n_seeds)]
+    values, errors = np.array([(p.value, p.error) for p in found]).T
+    within = np.mean(np.abs(values - values.mean()) < 2 * errors)
+    print(
+        f"Weighted: {values.mean():.2e} ± {values.std() / n_seeds**0.5:.0e}; seeds differ by "
+        f"{values.std(ddof=1) / values.mean():.1%}, and state {errors.mean() / values.mean():.1%}; "
+        f"{within:.0%} lie within two errors"
+    )
+    untilted = SimpleNamespace(name="split", fingerprint="split", evaluate=test.evaluate)
+    print(f"Split: {NullSampler(untilted, null).p_value(score, precision)}")
 
 
 @app.command

@@ -62,14 +62,14 @@ def needed(statistics, null, signals):
 
     def crossing(null, scores):
         margins = np.median(scores - np.quantile(null, ndtr(3), axis=1)[:, None], axis=(1, 2))
-        return np.interp(0, margins, [*signals], left=np.nan, right=np.nan)
+        return np.interp(0, margins, [*signals], left=-np.inf, right=np.inf)
 
     again = [
         crossing(*(rng.choice(a, a.shape[-1], axis=-1) for a in (null, scores))) for _ in range(50)
     ]
-    if np.isnan(share := crossing(null, scores)):
-        return f"not between {min(signals):.1%} and {max(signals):.1%}"
-    return f"{100 * share:.2f} ± {100 * np.nanstd(again):.2f}%"
+    if np.isinf(share := crossing(null, scores)):
+        return f"above {max(signals):.1%}" if share > 0 else f"below {min(signals):.1%}"
+    return f"{100 * share:.2f} ± {100 * np.ma.masked_invalid(again).std():.2f}%"
 
 
 def main(

@@ -64,7 +64,9 @@ class NumpyLikelihood:
 
 def peer_agrees():
     """Score one sky with an excess by both."""
-    test = sky.Correlation({"ra": [200, 10], "dec": [-40, -25], "flux": [2, 1]}, "none")
+    test = sky.Correlation(
+        {"ra": [200, 10], "dec": [-40, -25], "flux": [2, 1], "distance": [4, 30]}, "none"
+    )
     energies = sky.Spectrum(min_energy_eev=32).sample((300,), piece_generator(0)).numpy()
     peer = NumpyLikelihood(test.objects, energies := -np.sort(-energies))
     cells = np.random.default_rng(0).integers(len(peer.cells), size=len(energies))

@@ -104,7 +104,9 @@ def test_the_faint_objects_of_a_large_catalogue_are_merged_at_little_cost(monkey
     assert len(test.signal.groups.centres) < 70
     assert test.evaluate(BLURRED, AUGER) == pytest.approx(expected, rel=0.01)
     fit = test.fit(BLURRED, AUGER)
-    assert fit.objects.attributed_events.sum() == pytest.approx(fit.membership.sum(), rel=1e-3)
+    assert fit.model.objects.attributed_events.sum() == pytest.approx(
+        fit.model.membership.sum(), rel=1e-3
+    )
 
 
 def test_a_field_gives_the_likelihood_of_its_paths_and_is_told_from_the_others():
@@ -120,8 +122,8 @@ def test_a_field_gives_the_likelihood_of_its_paths_and_is_told_from_the_others()
     assert (fit.best.field, fit.best.strength, fit.fields[0].share > 0.99) == ("jf12", 1.15, True)
     low, high = fit.best.signal_fraction_interval
     assert abs(fit.best.signal_fraction - 70 / 600) < high - low < 0.06
-    assert fit.membership[:70].mean() > 3 * fit.membership[70:].mean()
-    expected, attributed = fit.objects[1:]
+    assert fit.model.membership[:70].mean() > 3 * fit.model.membership[70:].mean()
+    expected, attributed = fit.model.objects[1:]
     np.testing.assert_allclose(expected, attributed, atol=7)
     assert FIELDS.fit(BLURRED, AUGER).best.field == "none"
 
@@ -247,6 +249,7 @@ def test_the_command_writes_its_result_and_reuses_its_null(rayknit, tmp_path):
     assert (MARKUP in page, "&lt;b&gt;$x$ &amp; M 82" in page) == (False, True)
 
     stored = {"stored_null": tmp_path / "out/null.safetensors", "scan_energy": (40, 42)}
+    stored["locate"] = False
     stored["precision"] = sky.Precision(0.25, 1e-4, 600)
     again = sky.search(
         tmp_path / "events.csv", "auger", model=FIELDS, further_trials=False, **stored

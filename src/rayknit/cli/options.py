@@ -37,6 +37,13 @@ ScanEnergy = Annotated[
     tuple[float, float] | None,
     Parameter(help="LOW HIGH: scan the threshold, in EeV. The p-value allows for the scan."),
 ]
+EnergyStep = Annotated[
+    float | None,
+    Parameter(
+        help="The step of that scan. By default 1 EeV, or for a network thresholds that halve the "
+        "list."
+    ),
+]
 NullKind = Annotated[
     Literal["isotropic", "scrambled", "dipole"] | None,
     Parameter(
@@ -95,6 +102,15 @@ StereoPreset = Annotated[
     ),
 ]
 SeedOverFile = Annotated[int | None, Parameter(help="The same seed gives the same result.")]
+
+
+def scan_of(ends: tuple[float, float] | None, step: float | None) -> Any:
+    """Return the `scan_energy` of an analysis from --scan-energy and --energy-step."""
+    from rayknit import sky
+
+    if step is not None and ends is None:
+        raise InputError("--energy-step is the step of --scan-energy, which is not given.")
+    return ends and sky.EnergyScan(*ends, step)
 
 
 def null_of(kind: str | None, dipole: tuple[float, float, float] | None) -> Any:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Literal
 
 from rayknit.cli import options
-from rayknit.errors import InputError
 
 
 def correlate(
@@ -17,7 +16,7 @@ def correlate(
     field: options.Several[str] = ("all",),
     min_energy: options.Threshold = None,
     scan_energy: options.ScanEnergy = None,
-    energy_step: float | None = None,
+    energy_step: options.EnergyStep = None,
     weights: Literal["flux", "equal", "candle"] = "flux",
     attenuation: str = "auger",
     min_distance: float = 1.0,
@@ -46,8 +45,6 @@ def correlate(
     field
         all (by default) for the nine Galactic fields and no coherent deflection; none for Auger's
         likelihood; or names such as jf12 and uf23-base. Choose it before you look at the result.
-    energy_step
-        The step of that scan; by default 1 EeV.
     weights
         By the catalogue's fluxes or magnitudes, equal, or as standard candles: 1 / distance².
     attenuation
@@ -75,8 +72,6 @@ def correlate(
     from rayknit.output import new_directory
     from rayknit.report.sky_correlation import FILES, write_correlation
 
-    if energy_step is not None and scan_energy is None:
-        raise InputError("--energy-step is the step of --scan-energy, which is not given.")
     inputs = *events, *sites.observatory, catalogue, stored_null
     with new_directory(out, overwrite=overwrite, inputs=inputs, writes=FILES) as directory:
         tables, observatories, own_columns = sites.lists(events, columns)
@@ -87,7 +82,7 @@ def correlate(
             list(field),
             min_energy,
             seed,
-            scan_energy=scan_energy and sky.EnergyScan(*scan_energy, energy_step),
+            scan_energy=options.scan_of(scan_energy, energy_step),
             null=options.null_of(null, dipole),
             precision=sky.Precision(precision, smallest_p, null_skies),
             columns=own_columns,

@@ -17,7 +17,7 @@ def search(
     out: options.OutDirectory,
     min_energy: options.Threshold = None,
     scan_energy: options.ScanEnergy = None,
-    energy_step: float | None = None,
+    energy_step: options.EnergyStep = None,
     target: Annotated[
         list[str] | None, Parameter(metavar="TARGET", allow_leading_hyphen=True)
     ] = None,
@@ -43,8 +43,6 @@ def search(
 
     Parameters
     ----------
-    energy_step
-        The step of that scan. By default 1 EeV, or for a network thresholds that halve the list.
     target
         Look for sources only there: a name such as "Cen A", RA,DEC in degrees, l=L,b=B, or a
         catalogue's file. Several objects are stacked, and the option can be repeated.
@@ -72,8 +70,6 @@ def search(
     from rayknit.output import new_directory
     from rayknit.report.sky_search import FILES, write_search
 
-    if energy_step is not None and scan_energy is None:
-        raise InputError("--energy-step is the step of --scan-energy, which is not given.")
     inputs = *events, *sites.observatory, *(target or ()), model, catalogue, stored_null
     with new_directory(out, overwrite=overwrite, inputs=inputs, writes=FILES) as directory:
         tables, observatories, own_columns = sites.lists(events, columns)
@@ -83,7 +79,7 @@ def search(
             min_energy,
             _with_radii(model, radii),
             seed,
-            scan_energy=scan_energy and sky.EnergyScan(*scan_energy, energy_step),
+            scan_energy=options.scan_of(scan_energy, energy_step),
             target=target,
             null=options.null_of(null, dipole),
             precision=sky.Precision(precision, smallest_p, null_skies),

@@ -8,12 +8,20 @@ from astropy.table import Column, Table
 from rayknit.output import PathLike, write_json
 from rayknit.report import sky_search
 from rayknit.report.map_settings import Maps
+from rayknit.report.sky_circles import MAP_FILES
 from rayknit.report.sky_correlation.sections import correlation_page
 from rayknit.report.sky_lists import lists_record
 from rayknit.sky.inference.correlate import CorrelationResult
 
 FORMAT_VERSION = 1
-FILES = (*sky_search.FILES, "objects.ecsv")
+FILES: tuple[str, ...] = (
+    "result.json",
+    "events.ecsv",
+    "objects.ecsv",
+    "null.safetensors",
+    "report.html",
+)
+FILES += ("skymap.png", *MAP_FILES)
 
 
 def write_correlation(

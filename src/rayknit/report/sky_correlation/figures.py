@@ -83,7 +83,7 @@ def model_beside_data(result: CorrelationResult, lists: ListMaps) -> Figure:
     figure, excess = Figure(figsize=(12, 4.6), layout="constrained"), lists.excess
     cells = excess.cells(lists.view.raster[1])
     data = excess.relative_flux[cells]
-    model = result.fit.model_flux(excess.exposure, excess.radius_deg, lists.view.raster[1])
+    model = result.fit.model.in_circles(excess.exposure, excess.radius_deg, lists.view.raster[1])
     model[np.isnan(data)] = np.nan
     # Circles at the edge of the view hold few events, and must not set the scale.
     seen_well = excess.expected[cells] >= np.nanmax(excess.expected) / 5
@@ -105,8 +105,8 @@ def catalogue_map(result: CorrelationResult, lists: ListMaps) -> Figure:
     """Map the flux of the catalogue alone, as it arrives, and the objects that send most."""
     chart = SkyMap(lists.view, None, "The catalogue's flux, as it arrives")
     style = {"cmap": "YlOrRd", "norm": PowerNorm(0.5, vmin=0)}
-    chart.shade(result.fit.catalogue_flux, "Flux over its mean in the field of view", **style)
-    objects, shares = result.test.objects, result.fit.objects
+    chart.shade(result.fit.model.catalogue_flux, "Flux over its mean in the field of view", **style)
+    objects, shares = result.test.objects, result.fit.model.objects
     seen = shares.expected_events / max(shares.expected_events.sum(), 1e-9)
     first = np.argsort(-np.maximum(seen, shares.flux_share))[:_N_NAMED]
     names = [result.test.catalogue.names[index] for index in objects.indices[first]]

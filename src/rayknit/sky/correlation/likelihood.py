@@ -30,19 +30,15 @@ def log_ratios(
         energy, site = energy[:1], site[:1]
     order = torch.from_numpy((-energy.numpy()).argsort(axis=1))
     energy, site = energy.gather(1, order), site.gather(1, order)
-    cuts = (
-        torch.tensor([thresholds_eev]).expand(len(energy), -1) if thresholds_eev else energy[:, -1:]
-    )
-    counts = torch.searchsorted(-energy, -cuts.float(), right=True)
+    cuts = torch.tensor([thresholds_eev], dtype=energy.dtype).expand(len(energy), -1)
+    cuts = cuts if thresholds_eev else energy[:, -1:]
+    counts = torch.searchsorted(-energy, -cuts, right=True)
 
     # Thresholds that put the events into the same layers are served by one pass.
-    sizes = signal.layers(energy[:1, :1].expand_as(cuts[:1]), cuts[:1])[0].unique(
-        return_counts=True
-    )[1]
+    first_layers = signal.layers(energy[0, :1].expand_as(cuts[0]), cuts[0])
+    sizes = first_layers.unique(return_counts=True)[1].tolist()
     cells, passes = grid.locate(skies.directions), []
-    for cut, count in zip(
-        cuts.split(sizes.tolist(), 1), counts.split(sizes.tolist(), 1), strict=True
-    ):
+    for cut, count in zip(cuts.split(sizes, dim=1), counts.split(sizes, dim=1), strict=True):
         kept = slice(max(int(count.max()), 1))
         layers = signal.layers(energy[:, kept], cut[:, :1])
         events = torch.stack([order[:, kept], layers, site[:, kept]], dim=-1)
@@ -58,9 +54,8 @@ def statistic_of(signal: Signal, ratios: Tensor) -> Tensor:
     the logarithm of the mean likelihood ratio.
     """
     if not signal.assumed.is_augers:
-        return 2 * (ratios + torch.tensor([*signal.priors.values()]).log()).logsumexp(-1).clamp(
-            min=0
-        )
+        priors = torch.tensor([*signal.priors.values()])
+        return 2 * (ratios + priors.log()).logsumexp(dim=-1).clamp(min=0)
     top, best = ratios.max(dim=-1, keepdim=True)
     inner = best.clamp(1, ratios.shape[-1] - 2)
     below, above = (top - ratios.gather(-1, inner + step) for step in (-1, 1))

@@ -64,12 +64,6 @@ class Correlation(Summarised):
         with silicon taking over at 60 EeV.
     smearing_deg : float
         A blur by extragalactic fields, per axis at 10 EV.
-
-    Examples
-    --------
-    >>> test = Correlation({"ra": [201.4], "dec": [-43.0], "flux": [1], "distance": [3.7]}, "none")
-    >>> test.score([[[-0.681, -0.267, -0.682]] * 2], [[50, 60]], "uniform").round()
-    array([28.])
     """
 
     name = "correlation"

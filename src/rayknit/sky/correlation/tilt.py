@@ -2,7 +2,7 @@
 
 A sky is drawn with a signal of one way, threshold and strength. Its weight is the null's density
 over the mean density of all those choices. The test is made of the same likelihood ratios, so
-skies with a high TS get nearly equal weights, and a few thousand give any p-value.
+skies with a high TS get nearly equal weights, and about a thousand give any p-value.
 
 The lean is constant in cells of the null's uniform quantiles, where its density is known without
 error. So a lean that fits the test badly costs precision, and leaves the estimate unbiased.
@@ -56,9 +56,8 @@ class Tilt:
         (sites, site), energy = sites_of(sky, null.exposure), null.energy_eev[self._order]
         layers = signal.layers(energy, energy)
         # A kind of event is one observatory's, in one layer of the maps.
-        kinds, self._kinds = torch.stack([site[0, self._order], layers]).unique(
-            return_inverse=True, dim=1
-        )
+        pairs = torch.stack([site[0, self._order], layers])
+        kinds, self._kinds = pairs.unique(return_inverse=True, dim=1)
         maps = signal.tables(sites, int(layers.max())).maps
         points = [_points(one) for one in sites]
         self._maps = torch.stack(
@@ -94,9 +93,8 @@ class Tilt:
         n_repeats, n_events = -(-_SKIES_PER_PIECE // n_choices), len(self._order)
         leaning = torch.arange(n_events) < torch.tensor(self._counts)[:, None, None]
         fractions = (self._fractions[..., way, None] * leaning).flatten(0, 1).repeat(n_repeats, 1)
-        is_signal = (
-            sphere.uniform(fractions.shape, generator) < fractions * self._means[self._kinds, way]
-        )
+        chances = fractions * self._means[self._kinds, way]
+        is_signal = sphere.uniform(chances.shape, generator) < chances
 
         cells = torch.randint(_N_CELLS, fractions.shape, generator=generator)
         steps = self._maps[..., way].double().cumsum(dim=1)
@@ -121,12 +119,10 @@ class Tilt:
 def _points(exposure: Exposure) -> Tensor:
     """Return the directions ``(n_cells * n, 3)`` of `n` points within each cell."""
     within = (torch.arange(_POINTS_IN_CELL) + 0.5) / _POINTS_IN_CELL
-    ra, dec, along, up = torch.cartesian_prod(
-        *(torch.arange(float(n)) for n in _SHAPE), within, within
-    ).T
-    return exposure.directions_at(
-        (ra + along) / _SHAPE[0], exposure.sin_dec_at((dec + up) / _SHAPE[1])
-    )
+    corners = (torch.arange(float(n)) for n in _SHAPE)
+    ra, dec, along, up = torch.cartesian_prod(*corners, within, within).T
+    sin_dec = exposure.sin_dec_at((dec + up) / _SHAPE[1])
+    return exposure.directions_at((ra + along) / _SHAPE[0], sin_dec)
 
 
 def _in_cells(maps: Tensor, layer: Tensor, points: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class CorrelationResult(Summarised):
     search
         The search that has this test as its model: the events, the null skies and the p-value.
     fit
-        The likelihood at the best threshold: its ``contours``, and its maps.
+        The likelihood at the best threshold: its ``contours``, and the maps of its ``model``.
     """
 
     test: Correlation
@@ -115,7 +115,7 @@ class CorrelationResult(Summarised):
     @property
     def membership(self) -> np.ndarray:
         """Each searched event's probability of coming from the catalogue, in the fitted model."""
-        return self.fit.membership
+        return self.fit.model.membership
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -130,7 +130,7 @@ class CorrelationResult(Summarised):
     @cached_property
     def objects(self) -> Table:
         """The objects that take part and what each adds, from the most events down."""
-        objects, shares = self.test.objects, self.fit.objects
+        objects, shares = self.test.objects, self.fit.model.objects
         ra, dec = coordinates_deg(objects.directions)[:2].round(5)
         columns = [
             Column(np.array(self.test.catalogue.names)[objects.indices], "name"),
@@ -208,6 +208,7 @@ def correlate(
         null=null,
         precision=precision,
         further_trials=False,
+        locate=False,
         columns=columns,
         stored_null=stored_null,
         scheduler=scheduler,

@@ -211,6 +211,7 @@ def search(
     null: NullLike = "isotropic",
     precision: Precision | None = None,
     further_trials: bool = True,
+    locate: bool = True,
     columns: ColumnsOfLists = None,
     charge_resolution: float | None = None,
     catalogue: TableLike | None = None,
@@ -244,6 +245,8 @@ def search(
         that one.
     further_trials
         Also run the classical tests.
+    locate
+        Fit the sources of a significant sky.
     charge_resolution
         The width in ln Z of the list's charge estimates, for a model that takes any.
     catalogue
@@ -306,7 +309,7 @@ def search(
     result = SearchResult(
         run.events, run.exposure, min_energy, kind, *found, (), objects, (), run.record, **asked
     )
-    result = _with_sources(result, run, seed)
+    result = _with_sources(result, run, seed, locate)
     if result.members.any() and result.significance < SIGNIFICANT_SIGMA:
         run.note(
             f"Members are named by the sky's rank among the null skies, 1 in "
@@ -354,9 +357,11 @@ def _membership(run: Analysis, headline: Trial) -> tuple[np.ndarray | None, str 
     return membership, prior
 
 
-def _with_sources(result: SearchResult, run: Analysis, seed: int) -> SearchResult:
+def _with_sources(result: SearchResult, run: Analysis, seed: int, wanted: bool) -> SearchResult:
     """Add the sources and their members. Where there is none, say what becomes of the catalogue."""
-    if result.targets is not None:
+    if not wanted:
+        reason = "none was asked for"
+    elif result.targets is not None:
         reason = "the search was aimed at targets"
     elif not result.is_significant:
         short = "the null skies are too few for" if result.is_bound else "the sky is below"
