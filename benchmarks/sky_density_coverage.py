@@ -50,7 +50,7 @@ def null_of(lists):
 
 
 def main(
-    n_lists=1000, catalogue=None, cases=CASES, densities=DENSITIES, n_skies=2000, field="jf12"
+    n_lists=1000, catalogue=None, cases=CASES, densities=DENSITIES, n_skies=1000, field="jf12"
 ):
     model = sky.load_model("population")
     print("Case | density | above lower | below upper | in the interval | has an upper limit")

@@ -55,7 +55,7 @@ def check(lists, amplitude):
     return p_values, holds
 
 
-def main(n_skies=1000, cases=CASES):
+def main(n_skies=500, cases=CASES):
     generator = torch.Generator().manual_seed(1)
     for sizes, amplitude in cases:
         found = [

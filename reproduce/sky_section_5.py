@@ -40,9 +40,9 @@ def main(directory, events, steps=400):
         changes = CASE | {"optimisation": {"steps": int(steps), "validate_every": 0}}
         sky.train("paper-dgcnn", changes, seed=1).save(network)
 
-    paper = LimitSettings(
-        "plain", "ranked", n_skies=2000, angular_resolution_deg=1, energy_resolution=0
-    )
+    default = LimitSettings(smearing_scan_deg=())
+    detector = {"angular_resolution_deg": 1, "energy_resolution": 0}
+    paper = replace(default, construction="plain", n_skies=2000, **detector)
     result = sky.limit(events, "agasa", field="paper", seed=1, model=network, settings=paper)
     write_limit(result, directory)
     print(result)
@@ -52,8 +52,8 @@ def main(directory, events, steps=400):
     for change, field, settings in (
         ("the population network", "paper", plain),
         ("CLs", "paper", replace(plain, construction="cls")),
-        ("tracked through JF12, AGASA's resolutions", "jf12", LimitSettings()),
-        ("sources drawn given the energies", "jf12", LimitSettings(energies="conditional")),
+        ("tracked through JF12, AGASA's resolutions", "jf12", default),
+        ("sources drawn given the energies", "jf12", replace(default, energies="conditional")),
     ):
         result = sky.limit(events, "agasa", field=field, seed=1, settings=settings)
         scan = result.weakest

@@ -31,6 +31,7 @@ RUNS = {
     "sky_search_checks.fitted": ({"tests": ["top-hat"], "n_lists": 2}, r"fitted \| top-hat .*%"),
     "sky_search_checks.gain": ({"tests": ["top-hat"], "n_skies": 2, "n_null": 9}, r"% \| \d+%"),
     "sky_dipole_coverage.main": ({"n_skies": 2, "cases": [({"ta": 50}, 0)]}, r"dipole: .* below"),
+    "sky_dipole_speed.main": ({"sizes": [200], "command": False}, r"200( \| [\d.e-]+ s){5}"),
     "sky_density_coverage.main": (
         {"n_lists": 2, "cases": [({"ta": 20}, 0, False)], "densities": [1e-5], "n_skies": 100},
         r"1e-05( \| [01]\.\d+){4}",

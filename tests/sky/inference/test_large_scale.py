@@ -125,6 +125,14 @@ def test_an_amplitudes_limits_are_those_of_the_noncentral_chi_square(length):
     assert shares[0] == pytest.approx(min(0.841, stats.chi2.cdf(length**2, 3)), abs=0.005)
 
 
+@pytest.mark.parametrize("truth", [(0, 0, 8), (3, 0, 0)])
+def test_an_upper_limit_covers_when_one_error_is_much_the_largest(truth):
+    errors = np.array([1, 1, 4])
+    measured = truth + errors * special.ndtri(stats.qmc.Sobol(3, seed=1).random(128))
+    limits = [Amplitude.of(one, np.diag(errors**2.0)).upper_limit for one in measured]
+    assert np.mean(np.array(limits) > np.linalg.norm(truth)) > 0.93
+
+
 def test_a_vector_that_is_short_by_chance_still_has_a_limit():
     found = Amplitude.of(np.zeros(3), np.eye(3))
     assert found.low == 0 < 2 < found.upper_limit

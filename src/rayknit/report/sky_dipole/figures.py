@@ -1,6 +1,7 @@
 """The figures of a dipole analysis."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +10,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 from rayknit.sky.inference.large_scale.estimates import Amplitude
-from rayknit.sky.inference.large_scale.measurement import Measurement, Multipoles
+from rayknit.sky.inference.large_scale.measurement import Measurement
 from rayknit.sky.inference.large_scale.results import DipoleResult
 from rayknit.sky.physics import multipoles
 
 _DATA, _FIT, _OTHER, _ISOTROPY = "black", "C3", "C0", "0.45"
 _N_BINS = 12
 _EVENTS_PER_BAND = 10
+_LEGEND: dict[str, Any] = {
+    "loc": "lower left",
+    "bbox_to_anchor": (0, 1),
+    "ncols": 3,
+    "frameon": False,
+}
 
 
 def profile_figure(result: DipoleResult) -> Figure:
@@ -27,9 +34,7 @@ def profile_figure(result: DipoleResult) -> Figure:
         _draw_declinations(panels[1], result)
     for axes in panels:
         axes.axhline(1, color=_ISOTROPY, ls=":", lw=1)
-        axes.legend(
-            frameon=False, fontsize="small", ncols=3, loc="lower left", bbox_to_anchor=(0, 1)
-        )
+        axes.legend(**_LEGEND)
     return figure
 
 
@@ -37,7 +42,7 @@ def _draw_rates(
     axes: Axes, edges: np.ndarray, places: np.ndarray, weights: np.ndarray, expected: np.ndarray
 ) -> None:
     counts = np.histogram(places, edges, weights=weights)[0]
-    bars = np.sqrt(expected) / expected, np.diff(edges) / 2
+    bars = expected**-0.5, np.diff(edges) / 2
     centres = (edges[1:] + edges[:-1]) / 2
     axes.errorbar(centres, counts / expected, *bars, "o", color=_DATA, ms=4, lw=1, label="data")
 
@@ -83,7 +88,7 @@ def energy_figure(bins: Sequence[Measurement]) -> Figure:
     for one in bins:
         energy, harmonic = one.median_energy_eev, one.first_harmonic
         _draw_amplitude(left, energy, harmonic.equatorial_dipole, _DATA)
-        if isinstance(one.dipole, Multipoles):
+        if one.dipole is not None:
             _draw_amplitude(left, 1.04 * energy, one.dipole.amplitude, _FIT)
         phase = harmonic.phase
         style = {"color": _DATA, "marker": "o", "mfc": _DATA if phase.error_deg else "white"}
@@ -92,7 +97,7 @@ def energy_figure(bins: Sequence[Measurement]) -> Figure:
     left.plot([], "o", color=_DATA, label="in the equator's plane")
     if any(one.dipole for one in bins):
         left.plot([], "o", color=_FIT, label="whole dipole")
-    left.legend(frameon=False, fontsize="small")
+    left.legend(**_LEGEND)
     left.set(xscale="log", ylim=(0, None), ylabel="Amplitude")
     right.set(ylim=(0, 360), yticks=range(0, 361, 60), ylabel="Phase (°)")
     for axes in left, right:

@@ -42,7 +42,7 @@ def dipole_page(result: DipoleResult, directory: Path, maps: Maps | None) -> Pag
         chart = lists.blank("The fitted dipole")
         chart.shade(fit.flux, "Flux over the mean", cmap="RdBu_r", norm=CenteredNorm(1), zorder=-1)
         chart.region(fit.confidence_level)
-        chart.star(towards, label="dipole")
+        chart.star(towards, label="dipole", ms=9, mew=0.6)
         caption = "The fit of a dipole alone, with the confidence regions of its direction."
         page.figure(chart.finish(), caption, directory / "dipole.png")
     if result.bins:

@@ -51,7 +51,7 @@ def _draw_scores(axes: Axes, result: LimitResult, scan: FieldLimit) -> None:
     axes.axhline(result.statistic, color=_DATA, label="data")
     # Bright sources score far above isotropy; the axis shows the range that decides the limit.
     bottom = min(null[0], points[0].min(), result.statistic)
-    span = max(null[4], result.statistic) - bottom
+    span = max(null[4], result.statistic, points[2].min()) - bottom
     top = max(min(bottom + 5 * span, points[4].max()), bottom + 1.3 * span)
     name = result.test.replace("$", r"\$")
     axes.set(ylim=(bottom - 0.15 * span, top), ylabel=f"Statistic ({name})")
@@ -110,8 +110,10 @@ def region_figure(result: LimitResult) -> Figure:
         if any(scan.upper.density for scan in scans):
             axes.plot(high, smearings, color=_UPPER, lw=1)
         for scan in scans:
-            _draw_bound(axes, scan, scan.observed, scan.smearing_deg, _DATA)
-            _draw_bound(axes, scan, scan.upper, scan.smearing_deg, _UPPER)
+            if scan.upper.outside != "below":
+                _draw_bound(axes, scan, scan.observed, scan.smearing_deg, _DATA)
+            if scan.observed.outside != "above":
+                _draw_bound(axes, scan, scan.upper, scan.smearing_deg, _UPPER)
         label = "_"
     for side, colour in ("lower", _DATA), ("upper", _UPPER):
         axes.plot([], "o", color=colour, label=f"{percent(result.confidence)} {side} limit")

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from astropy_healpix import xyz_to_healpix
-from matplotlib.colors import LogNorm
 
 from rayknit.core import sphere
 from rayknit.report.map_settings import Maps
@@ -83,7 +82,7 @@ def _add_headline(page: Page, result: LimitResult) -> None:
     )
     if len(result.fields) > 1:
         page.text(f"The limit is the weakest among the field models, that under {weakest.field}.")
-    if result.p_value < BAND[0]:
+    if result.p_value < BAND[0] and result.density_limit:
         page.text("The data cluster more than most isotropic skies, which weakens the limit.")
     if result.upper_reason:
         page.text(f"There is no upper limit. {result.upper_reason}")
@@ -140,7 +139,7 @@ def _add_matter(
         galactic = sphere.icrs_to_galactic(torch.tensor(directions)).double().numpy()
         return flux[xyz_to_healpix(*galactic.T, NSIDE, order="ring")]
 
-    chart.shade(flux_at, "Flux over the mean", cmap="YlOrRd", norm=LogNorm())
+    chart.shade(flux_at, "Flux over the mean", cmap="YlOrRd", vmin=0)
     chart.landmarks()
     caption = "The flux of very many sources that follow the matter, before any deflection."
     page.figure(chart.finish(), caption, picture)

@@ -24,6 +24,7 @@ N_DIPOLE, N_QUADRUPOLE = 3, len(COMPONENTS)
 
 # On this grid a harmonic's mean is off by under 2% of its error for a million events.
 _N_RINGS, _N_HOURS = 256, 24
+_BLOCK = 8192  # rows, which stay in the processor's cache
 
 
 def harmonics(directions: np.ndarray) -> np.ndarray:
@@ -50,9 +51,11 @@ def grid_shares(exposure: Exposure) -> np.ndarray:
 
 def moments(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the covariance of `values` ``(n, k)``, under shares that add up to 1."""
-    mean = shares @ values
-    centred = values - mean
-    return mean, (centred.T * shares) @ centred
+    mean, covariance = shares @ values, np.zeros((values.shape[1],) * 2)
+    for start in range(0, len(values), _BLOCK):
+        centred = values[start : start + _BLOCK] - mean
+        covariance += (centred.T * shares[start : start + _BLOCK]) @ centred
+    return mean, covariance
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,7 +67,7 @@ class FieldLimit:
     def band_in_words(self) -> str:
         """Return the median limit under isotropy, with the range that holds 68%."""
         low, median, high = map(self.in_words, self.expected)
-        return f"{median} ({low} to {high})"
+        return median if low == high else f"{median} ({low} to {high})"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -193,12 +193,12 @@ class LimitResult(Summarised):
         return {
             None: None,
             "below": f"No density scanned, down to {lowest:g} per cubic Mpc, clusters enough.",
-            "above": f"The highest density scanned, {highest:g} per cubic Mpc, is allowed.",
+            "above": f"No density scanned, up to {highest:g} per cubic Mpc, is too high.",
         }[self.weakest_upper.upper.outside]
 
     def _lower_reason(self, scan: FieldLimit) -> str | None:
         lowest, highest = self.settings.lowest_density, self.settings.highest_density
-        cause = " The matter's own pattern may be too strong for the data." * bool(self.matter)
+        cause = " Sources that follow the matter make too much anisotropy." * bool(self.matter)
         return {
             None: None,
             "below": f"Not even the lowest density scanned, {lowest:g} per cubic Mpc, is excluded.",

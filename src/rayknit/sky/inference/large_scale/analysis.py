@@ -1,14 +1,14 @@
 """The large-scale anisotropy of one event list, or of several."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from rayknit.errors import InputError
-from rayknit.output import digest, provenance
+from rayknit.output import provenance
 from rayknit.sky.inference.common_band import DISAGREEMENT, CommonBand, common_bands
 from rayknit.sky.inference.large_scale.estimates import Estimate
 from rayknit.sky.inference.large_scale.inputs import check_exposure, event_weights, zenith_angles
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _FEWEST_EVENTS = 30  # From here on the first harmonic's p-value is good to about 10% at 5 sigma.
 _FEWEST_IN_DOUBLED_BIN = 100
-# Auger's array is fully efficient from 4 EeV on. Smaller arrays with wider gaps are later.
+# Auger's array is fully efficient from here on, up to 80° (PoS(ICRC2017)523).
 _EFFICIENT_EEV = 4.0
 # Dead time and weather modulate an array's exposure in right ascension by up to about this much.
 _UNEVEN_EXPOSURE = 0.01
@@ -84,7 +84,7 @@ def dipole(
 
     overall = measured(min(data.thresholds_eev), None)
     edges = _edges(data, energy_bins)
-    bins = tuple(measured(low or 0, high) for low, high in pairwise([*edges, None]))
+    bins = tuple(map(measured, edges, [*edges[1:], None]))
     azimuths = _azimuth_dipoles(data, weights, _for_each(zenith_column, data))
     bands = common_bands(data)
     notes = _notes_on_exposure(overall, event_weight_column is not None)
@@ -104,7 +104,8 @@ def dipole(
         "columns": columns or Columns(),
     }
     record = provenance(settings=settings, inputs=files_among(table_or_path, observatory))
-    record["events_digest"] = digest([data.directions.sum(axis=0), data.energy_eev.sum()])
+    values = np.column_stack([data.directions, data.energy_eev])
+    record["events_sha256"] = hashlib.sha256(values.tobytes()).hexdigest()
     found = overall, bins, azimuths, bands, tuple(notes), record
     return DipoleResult(data, np.concatenate(weights), *found)
 

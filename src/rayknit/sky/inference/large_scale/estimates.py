@@ -11,6 +11,7 @@ from scipy.stats import qmc
 
 LIMIT_CONFIDENCE = 0.95
 _N_DRAWS = 2**12  # They place an interval's ends to about 1% of its width.
+_TINY, _MOST_SHRINKING = 1e-12, 30.0
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Amplitude:
         The central 68% interval of the true length.
     upper_limit
         One-sided, at 95%.
+    is_measured
+        Noise alone gives so long a vector in under 5% of the lists. If not, quote the limit.
     """
 
     value: float
@@ -69,40 +72,49 @@ class Amplitude:
     low: float
     high: float
     upper_limit: float
+    is_measured: bool
 
     @classmethod
     def of(cls, vector: np.ndarray, covariance: np.ndarray) -> "Amplitude":
-        """Find the limits by Neyman's construction, for true vectors along the measured one."""
+        """Find the limits by Neyman's construction.
+
+        Each true length is tried in the direction that fits best for it. That matters under a
+        partial sky, where a long vector can hide along the axis with the largest error.
+        """
         variances, axes = np.linalg.eigh(covariance)
-        noise = _normal_points(len(vector)) * np.sqrt(variances.clip(min=0)) @ axes.T
-        value, squares = float(np.linalg.norm(vector)), np.sum(noise**2, axis=1)
-        unit = vector / value if value else axes[:, -1]
-        along = noise @ unit
+        variances = variances.clip(min=_TINY * variances[-1] + _TINY**2)
+        noise = _normal_points(len(vector)) * np.sqrt(variances)
+        measured, squares = vector @ axes, np.sum(noise**2, axis=1)
+        measured[-1] = max(abs(measured[-1]), math.sqrt(_TINY * variances[-1]))
+        value, ratios = float(np.linalg.norm(vector)), variances / variances[-1]
+
+        def best_fit(shrinking: float) -> np.ndarray:
+            """Return the likeliest vector of its length, by Lagrange's multiplier."""
+            return measured / (1 - ratios + math.exp(shrinking) * ratios)
 
         def truth_at(length: float, share: float) -> float:
             """Return the true length for which this share of the measured ones is shorter."""
 
-            def surplus(truth: float) -> float:
-                shorter = 2 * truth * along + squares < length**2 - truth**2
+            def surplus(shrinking: float) -> float:
+                truth = best_fit(shrinking)
+                shorter = 2 * noise @ truth + squares < length**2 - truth @ truth
                 return np.count_nonzero(shorter) - share * _N_DRAWS
 
-            highest = 2 * length + math.sqrt(squares.max())
-            return brentq(surplus, 0, highest, rtol=1e-5) if surplus(0) > 0 else 0.0
+            if surplus(_MOST_SHRINKING) <= 0:
+                return 0.0
+            shrinking = brentq(surplus, -_MOST_SHRINKING, _MOST_SHRINKING, xtol=1e-5)
+            return float(np.linalg.norm(best_fit(shrinking)))
 
         # A vector that is short by chance must not exclude what the errors could never see.
         at_least_noise = max(value, math.sqrt(np.median(squares)))
         return cls(
             value,
-            math.sqrt(unit @ covariance @ unit),
+            math.sqrt(measured**2 @ variances / (measured @ measured)),
             truth_at(value, ndtr(1)),
             truth_at(at_least_noise, ndtr(-1)),
             truth_at(at_least_noise, 1 - LIMIT_CONFIDENCE),
+            bool(np.mean(squares < value**2) > LIMIT_CONFIDENCE),
         )
-
-    @property
-    def is_measured(self) -> bool:
-        """Whether it stands out from the noise enough to be quoted with an interval."""
-        return self.low >= self.error
 
     def __str__(self) -> str:
         digits = _digits(self.error)

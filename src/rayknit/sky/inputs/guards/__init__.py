@@ -15,6 +15,7 @@ from rayknit.sky.physics.exposure import Exposure
 MIN_EVENTS = 10
 _STEPS_DEG = (1.5, 1, 0.5, 0.25, 0.2, 0.15, 0.1, 0.05, 1 / 60, 0.015, 0.01, 1 / 240, 0.001)
 _FINEST_DEG = 1e-4
+_MOST_SAMPLED = 100_000  # They tell the rounding of any longer list.
 
 
 def select_events(
@@ -79,6 +80,7 @@ def _unrounded(events: EventList, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _rounding_step(angles_deg: np.ndarray) -> float:
     """Return the coarsest step of which nearly all the angles are multiples."""
+    angles_deg = angles_deg[:: math.ceil(len(angles_deg) / _MOST_SAMPLED)]
     for step in _STEPS_DEG:
         off_grid = np.abs(angles_deg / step - np.round(angles_deg / step)) > 1e-3
         if off_grid.mean() < 0.2:
