@@ -8,6 +8,7 @@ which observatory has each event. No source or dipole can then make the two disa
 import math
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import torch
@@ -107,7 +108,7 @@ def _compared(data: Dataset, first: int, second: int) -> CommonBand | None:
     log_odds = np.log(seen[1, kept] / seen[0, kept] * peaks[1] / peaks[0])
     shift = brentq(lambda by: expit(log_odds + by).sum() - counts[1], -100, 100)
     chance = expit(log_odds + shift)
-    found = {
+    found: dict[str, Any] = {
         "spectrum_p_value": float(ks_2samp(energy[~is_second], energy[is_second]).pvalue),
         "right_ascension_p_value": _harmonic_p_value(data.directions[kept], is_second, chance),
     }

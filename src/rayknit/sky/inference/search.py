@@ -305,9 +305,9 @@ def search(
         run.note("The precision was not reached with the most null skies that are scored.")
 
     found = first, further, *_membership(run, first)
-    asked = {"data": data, "common_bands": run.common_bands, "scan": scan, "targets": targets}
+    asked = data, run.common_bands, scan, targets
     result = SearchResult(
-        run.events, run.exposure, min_energy, kind, *found, (), objects, (), run.record, **asked
+        run.events, run.exposure, min_energy, kind, *found, (), objects, (), run.record, *asked
     )
     result = _with_sources(result, run, seed, locate)
     if result.members.any() and result.significance < SIGNIFICANT_SIGMA:

@@ -61,14 +61,15 @@ class Dataset:
         Give a table and an observatory, or a list of each. `columns` serve all, or are a list too.
         """
         tables, given = as_list(table_or_path), as_list(observatory)
-        named = as_list(columns) if isinstance(columns, list | tuple) else [columns] * len(tables)
+        named = as_list(columns) * (1 if isinstance(columns, list | tuple) else len(tables))
         for what, values in ("observatory", given), ("set of columns", named):
             if len(values) != len(tables):
                 raise InputError(
                     f"Give one {what} for each event list, in the same order: there are "
                     f"{len(tables)} of the lists, and {len(values)} of those."
                 )
-        sites, lists = tuple(map(get_observatory, given)), []
+        sites = tuple(map(get_observatory, given))
+        lists: list[EventList] = []
         for table, site, own in zip(tables, sites, named, strict=True):
             events = read_events(table, own)
             events = replace(events, energy_eev=np.round(site.scaled(events.energy_eev), 9))

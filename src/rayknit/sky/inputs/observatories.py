@@ -85,8 +85,8 @@ def get_observatory(observatory: ObservatoryLike, **changes: Any) -> Observatory
         return observatory
     exposure = get_exposure(observatory)
     if exposure.name in OBSERVATORIES and exposure == _named(exposure.name):
-        latitude_deg, _, *resolutions = OBSERVATORIES[exposure.name]
-        return Observatory(exposure, *resolutions, latitude_deg=latitude_deg)
+        latitude_deg, _, in_angle, in_energy = OBSERVATORIES[exposure.name]
+        return Observatory(exposure, in_angle, in_energy, latitude_deg=latitude_deg)
     is_site = (
         isinstance(observatory, str) and ":" in observatory and not Path(observatory).is_file()
     )
