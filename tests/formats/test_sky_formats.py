@@ -70,3 +70,10 @@ def test_a_stored_null_and_result_serve_the_same_search(rayknit, tmp_path):
     count = NullDistribution.read(HERE / "sky-null-1.safetensors").p_value(result["statistic"])
     assert (count.estimate, count.standard_error) == (stored["p_value"], stored["p_value_error"])
     assert (result["p_value"], result["p_value_error"]) == (1 - (1 - 0.95) ** (1 / 1024), None)
+
+
+def test_a_stored_null_of_version_2_keeps_its_weighted_skies():
+    """Its scores are normal, and its weighted ones were drawn around 4."""
+    p = NullDistribution.read(HERE / "sky-null-2.safetensors").p_value(4)
+    assert (p.method, p.n_skies) == ("importance sampling", 400)
+    assert abs(p.value - 3.167e-5) < 2 * p.error < 1e-5

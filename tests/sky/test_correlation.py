@@ -184,6 +184,15 @@ def test_the_far_tail_is_that_of_wilks():
     assert 1.5 < p.value / stats.norm.sf(6) < 8
 
 
+def test_a_catalogue_out_of_view_has_no_signal_and_the_result_says_why():
+    ra, dec = coordinates_deg(TA.sample((60,), piece_generator(0)).numpy())[:2]
+    events = {"ra": ra, "dec": dec, "energy": np.linspace(40, 100, 60)}
+    south = {"ra": [201.4], "dec": [-60], "flux": [1], "distance": [4]}
+    result = sky.correlate(events, "ta", south, "none", precision=sky.Precision(min_skies=1))
+    assert (result.signal_fraction, result.membership.max(), result.p_value > 0.3) == (0, 0, True)
+    assert "100% of the catalogue's flux comes from outside" in result.notes[0]
+
+
 def test_attenuation_weakens_far_objects_most_at_high_energies():
     table = {"ra": [0, 100, 200], "dec": [0, 0, 0], "flux": [1, 1, 1], "distance": [1, 100, np.nan]}
     objects = sky.Correlation(table, "none", attenuation=sky.Universe()).objects

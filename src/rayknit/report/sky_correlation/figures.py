@@ -49,7 +49,9 @@ def _draw_contours(axes: Axes, result: CorrelationResult) -> None:
     (fractions, blurs, statistic), best = result.fit.contours, result.best
     top = max(statistic.max(), 0)
     drop = top - statistic
-    widest = fractions[(drop < chi2.ppf(0.98, 2)).any(axis=1)].max(initial=fractions[1])
+    shown = drop < chi2.ppf(0.98, 2)
+    highest = min(1.15 * fractions[shown.any(axis=1)].max(initial=fractions[1]), 1)
+    widest = min(1.5 * blurs[shown.any(axis=0)].max(initial=10), blurs[-1])
     mesh = axes.pcolormesh(
         blurs,
         fractions,
@@ -72,10 +74,10 @@ def _draw_contours(axes: Axes, result: CorrelationResult) -> None:
         [point], [best.signal_fraction], "o", color=PATTERN_COLOUR, label="best fit", clip_on=False
     )
     axes.set(xlabel="Fisher angle (°)" if is_angle else "Further blur at 10 EV (°)")
-    axes.set(ylabel="Signal fraction", xlim=blurs[[0, -1]], ylim=(0, widest))
+    axes.set(ylabel="Signal fraction", xlim=(blurs[0], widest), ylim=(0, highest))
     axes.set_title("No coherent deflection" if best.field == NO_FIELD else best.field, size=10)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left", fontsize=9)
+    axes.legend(loc="lower right", fontsize=9)
 
 
 def model_beside_data(result: CorrelationResult, lists: ListMaps) -> Figure:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.interpolate import CubicSpline, RectBivariateSpline
+from scipy.interpolate import CubicSpline
 from scipy.special import expit, logit, logsumexp
 
 from rayknit.core.simd import LANES
@@ -22,6 +22,8 @@ from rayknit.sky.skies import Skies
 _LOGITS = np.linspace(logit(1e-4), logit(0.9999), 93)
 _SMEARINGS_DEG = 3 * np.sinh(np.linspace(0, np.arcsinh(20), LANES))
 _FINE_LOGITS, _FINE_STEPS = np.linspace(_LOGITS[0], _LOGITS[-1], 3001), np.arange(451) / 30
+_MOST_GAIN = 0.03  # Of the TS, by a blur between two of the maps.
+_LEAST_TS = 0.01  # Below it, rounding could choose the fit.
 
 
 class Contours(NamedTuple):
@@ -130,7 +132,7 @@ class Fit:
             return [FieldShare(NO_FIELD, 1.0, statistic, self.best.signal_fraction)]
         tables = self._signal.tables(*self._events.coverage)
         curves = CubicSpline(_LOGITS, self._curves(tables))(_FINE_LOGITS)
-        fractions = expit(_FINE_LOGITS[curves.argmax(axis=0)]) * (curves.max(axis=0) > 0)
+        fractions = expit(_FINE_LOGITS[curves.argmax(axis=0)]) * (curves.max(axis=0) > _LEAST_TS)
         return [
             FieldShare(self._ways[way].field, share, statistic, float(fractions[way]))
             for share, statistic, way in self._ranking
@@ -147,9 +149,13 @@ class Fit:
         else:
             ways = [way._replace(**{name: blur}) for blur in blurs.tolist()]
             tables = self._signal.tables_of(ways, *self._events.coverage)
-        surface = RectBivariateSpline(_LOGITS, steps, self._curves(tables))
+        curves = CubicSpline(_LOGITS, self._curves(tables))(_FINE_LOGITS)
+        surface = curves @ CubicSpline(steps, np.eye(LANES))(_FINE_STEPS).T
+        # A spline rings where a wider blur suddenly brings an object into view.
+        beside = (curves[:, rounded(_FINE_STEPS).astype(int)] for rounded in (np.floor, np.ceil))
+        ceiling = np.maximum(*beside) + _MOST_GAIN * max(curves.max(), 0)
         axes = expit(_FINE_LOGITS), CubicSpline(steps, blurs)(_FINE_STEPS)
-        return way, name, Contours(*axes, surface(_FINE_LOGITS, _FINE_STEPS))
+        return way, name, Contours(*axes, np.minimum(surface, ceiling))
 
     @property
     def contours(self) -> Contours:
@@ -168,7 +174,7 @@ class Fit:
         return BestFit(
             self._threshold,
             len(self._events.layers),
-            fractions[row] if top > 0 else 0.0,
+            fractions[row] if top > _LEAST_TS else 0.0,
             (fractions[rows.min()] if top > 1 else 0.0, fractions[rows.max()]),
             way.field,
             way.strength,

@@ -86,9 +86,10 @@ def blurred(centres: Tensor, shares: Tensor) -> Tensor:
     `shares` ``(n_objects, n_layers)`` add up to 1, and so each map's mean is 1.
     """
     sigma, points = torch.tensor(np.radians(ANGLES_DEG)).float(), grid.points()[:, None]
-    parts = in_parts(len(points), LANES * len(centres))
-    maps = torch.cat([paths.fisher_ratio(points[part], sigma, centres) @ shares for part in parts])
-    return maps.permute(2, 0, 1).contiguous()
+    maps = torch.empty(shares.shape[1], len(points), LANES)
+    for part in in_parts(len(points), LANES * len(centres)):
+        maps[:, part] = (paths.fisher_ratio(points[part], sigma, centres) @ shares).permute(2, 0, 1)
+    return maps
 
 
 def images(

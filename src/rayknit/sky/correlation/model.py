@@ -103,8 +103,9 @@ class FittedModel:
         isotropic, points = null_weights(exposure), grid.points()
         model = isotropic * self._background.lerp(self._catalogue, self._fraction)
         both = torch.stack([model / model.sum(), isotropic], dim=1)
-        edge, parts = np.cos(np.radians(radius_deg)), flux.in_parts(len(points), len(points))
-        sums = torch.cat([(points[part] @ points.T).ge_(edge) @ both for part in parts])
+        edge, sums = np.cos(np.radians(radius_deg)), torch.empty_like(both)
+        for part in flux.in_parts(len(points), len(points)):
+            sums[part] = (points[part] @ points.T).ge_(edge) @ both
         return grid.on_sky(sums[:, 0] / sums[:, 1].clamp(min=_NEGLIGIBLE), directions)
 
     @cached_property

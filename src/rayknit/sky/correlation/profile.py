@@ -3,7 +3,7 @@
 An event adds ln(1 + f x), where x is the map's excess over the null at its direction. The sums are
 taken at 16 fractions f, from the highest energy down, so one pass serves every threshold. For any
 x, the term at another f is a fixed linear combination of those 16, and so is the sum. That gives
-the likelihood on a fine grid of f, to 0.01 in TS.
+the likelihood on a fine grid of f, to about 0.1% in TS.
 """
 
 from functools import cache

@@ -170,7 +170,7 @@ class CorrelationResult(Summarised):
             lines["most events"] = ", ".join(f"{name} {count:.1f}" for name, count in events)
         if not self.test.assumed.is_augers:
             shares = (f"{one.field} {one.share:.0%}" for one in self.fields[:_N_NAMED])
-            lines["best fields"] = ", ".join(shares)
+            lines["best fields"] = ", ".join(shares).replace("none", "no deflection")
         title = self.test.summary()[0].replace(" with ", f" of {self.search.events.name} with ", 1)
         return title, lines
 
