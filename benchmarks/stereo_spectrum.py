@@ -68,7 +68,10 @@ def power_law(flux: float = 1e-11, index: float = 2.0) -> models.PowerLawSpectra
 
 
 def fit_spectrum(runs: Observations, truth: Truth, energy: MapAxis = ENERGY) -> Spectrum:
-    """Fit a power law to all observations jointly, and take flux points from their stack."""
+    """Fit a power law and flux points to all observations jointly.
+
+    A stack would weight the energy dispersions without each event type's containment.
+    """
     if point_like := runs[0].rad_max is not None:
         region, finder = PointSkyRegion(truth.place), makers.WobbleRegionsFinder(n_off_regions=3)
     else:
@@ -85,18 +88,17 @@ def fit_spectrum(runs: Observations, truth: Truth, energy: MapAxis = ENERGY) -> 
         for step in steps:
             dataset = step.run(dataset, run)
         datasets.append(dataset)
-    stacked = datasets.stack_reduce()
-    datasets.models = stacked.models = models.SkyModel(fitted := power_law(), name="source")
+    datasets.models = models.SkyModel(fitted := power_law(), name="source")
     assert Fit().run(datasets).success
     pivot = fitted.pivot_energy
     there = (fitted(pivot) / power_law(truth.flux, truth.index)(pivot)).to_value("")
     covariance = fitted.covariance.data[:2, :2]
     relative = fitted.amplitude.error / fitted.amplitude.value
     relative *= np.sqrt(1 - covariance[0, 1] ** 2 / covariance.diagonal().prod())
-    safe = np.flatnonzero(stacked.mask_safe.data)
-    stacked.models = models.SkyModel(power_law(truth.flux, truth.index), name="source")
+    safe = np.flatnonzero(np.any([dataset.mask_safe.data for dataset in datasets], axis=0))
+    datasets.models = models.SkyModel(power_law(truth.flux, truth.index), name="source")
     estimator = FluxPointsEstimator(energy.edges[safe[0] : safe[-1] + 2], selection_optional=[])
-    points = estimator.run([stacked])
+    points = estimator.run(datasets)
     norm, error = points.norm.data.ravel(), points.norm_err.data.ravel()
     return Spectrum(
         (fitted.amplitude.value / truth.flux, fitted.amplitude.error / truth.flux),
