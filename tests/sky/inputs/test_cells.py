@@ -209,6 +209,13 @@ def test_commas_that_may_part_thousands_are_refused(saved):
         read_exposure_table(saved('dec,exposure\n-90,"1,500"\n0,900\n30,0\n'))
 
 
+def test_points_that_may_part_thousands_are_refused_where_they_count(saved):
+    catalogue = read_catalogue(saved("ra;dec;flux;cz\n10,5;-3,2;1.5;1.137\n20,1;5,5;2.25;850\n"))
+    assert catalogue.flux.tolist() == [1.5, 2.25]
+    with pytest.raises(InputError, match=r"point of '1\.137' in 'cz' may part thousands"):
+        _ = catalogue.distance_mpc
+
+
 def test_a_stated_unit_is_trusted(cases, saved):
     cone = Table.read(cases / "cone_catalogue.csv", names=["name", "ra", "dec"])
     expected = SkyCoord(cone["ra"], cone["dec"], unit="deg")

@@ -19,6 +19,7 @@ _MAX_PREAMBLE_LINES = 2000
 _TOP_LINES = 2 * _MAX_PREAMBLE_LINES  # They settle the header, the delimiter and the types.
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|\d+[:hd]\d\d[:m][\d.]+s?)")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS_WITH_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _BLANK_OR_RULE = re.compile(r'[# ]*[-=_`\s,;|:+"]*')
 # A spreadsheet's "#N/A" is a missing value, and its row must not vanish.
 _COMMENT = re.compile(r'\s*"?(%|#(?!N/A|[A-Z/0]+[!?]))')
@@ -128,6 +129,13 @@ def _read_rows(rows: dict[int, str], delimiter: str, n_columns: int, name: str) 
     table = reader.read([delimiter.join(map(str, range(n_columns))), *rows.values()])
     if len(table) < len(rows):
         raise InputError(f"{name} has a quoted cell that does not end on its line.")
+    pairs = zip(table.itercols(), reader.cols, strict=True)
+    floats = [(column, read.str_vals) for column, read in pairs if column.dtype.kind == "f"]
+    if any("," in "".join(cells) for _, cells in floats):
+        for column, cells in floats:
+            pointed = [cell for cell in cells if "." in cell]
+            if pointed and all(map(_THOUSANDS_WITH_POINT.fullmatch, pointed)):
+                column.meta["may_be_thousands"] = pointed[0]
     return table
 
 

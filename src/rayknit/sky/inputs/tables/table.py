@@ -129,6 +129,11 @@ class InputTable:
     def numbers(self, heading: str) -> np.ndarray:
         """Return a column as float64, with NaN for what is missing or no number."""
         column = self.table[heading]
+        if cell := (column.info.meta or {}).get("may_be_thousands"):
+            raise InputError(
+                f"{self.name} has decimal commas, so the point of {cell!r} in {heading!r} may part "
+                "thousands. Save the file without such separators, and with one decimal mark."
+            )
         values = np.asarray(column)
         if values.ndim != 1 or values.dtype.kind not in "iuf":
             values = np.array(list(map(_number, with_decimal_points(self.texts(heading)))))
