@@ -31,9 +31,9 @@ def test_a_model_keeps_the_subarray_of_its_training(large, model, gamma_events, 
     with pytest.raises(InputError, match="Telescope 5 is of a type"):
         large.using("1-5").predict(gamma_events)
 
-    settings = stereo.EvaluationSettings((0.01, 100), n_resamples=10, importance_events=0)
+    settings = stereo.EvaluationSettings((0.01, 100), n_resamples=10, importance_events=30)
     result = stereo.evaluate([gamma_file], models=[large], settings=settings)
-    assert "subarray of large" in result.rule
+    assert "subarray of large" in result.rule and np.ptp(result.importance["angle"]) > 0
     assert np.isfinite(result.sample.methods["large"]["reco_energy"]).all()
 
 

@@ -213,7 +213,7 @@ def _rank_features(
     """Return the name and the ranked features of the first model, or else of the applied one."""
     if settings.importance_events:
         model = models[0] if models else stored.find_model(files[0], device=device)
-        if model and (batches := first_events(files, settings.importance_events)):
+        if model and (batches := first_events(files, settings.importance_events, model.subarray)):
             # Shuffled images are unlike any real ones, on purpose.
             lenient = replace(model, allow_mismatch=True)
             return _name_of(model), feature_importance(lenient, *batches, settings)

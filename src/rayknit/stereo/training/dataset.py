@@ -137,12 +137,11 @@ class TrainingSet:
             for is_gamma, name in enumerate(CLASSES):
                 if (count := self._counts[part, bool(is_gamma)]) < least:
                     learnt = self._counts["learnt", bool(is_gamma)] * (part == "validation")
+                    why = f" {learnt} are of showers that the model has learnt." if learnt else ""
                     raise InputError(
                         f"Too few events: {count} {name} with "
                         f"{enough_images(self._subarray.min_telescopes)} are left for {part}, and "
-                        f"at least {least} are needed."
-                        + f" {learnt} are of showers that the model has learnt."
-                        * bool(learnt)
+                        f"at least {least} are needed.{why}"
                     )
         types = self.training_range.types
         rows = self._balance.settle(types)

@@ -55,9 +55,11 @@ def train(
     if not isinstance(settings, Settings):
         settings = settings_for(settings, start_from=earlier.settings if earlier else None)
     for name in ARCHITECTURE:
-        if earlier and (ours := getattr(settings, name)) != (
-            own := getattr(earlier.settings, name)
-        ):
+        ours, own = (
+            getattr(settings, name),
+            getattr(earlier.settings if earlier else settings, name),
+        )
+        if ours != own:
             raise InputError(f"The model to start from has {name} = {own}, which cannot be {ours}.")
     target = choose_device(device)
     checkpoint = Path(f"{out}.checkpoint")

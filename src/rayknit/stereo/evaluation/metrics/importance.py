@@ -15,13 +15,16 @@ from rayknit.stereo.evaluation.samples.simulated import SimulatedFile
 from rayknit.stereo.events.batch import PARAMETERS, Events
 from rayknit.stereo.events.domain import type_rows, types_in
 from rayknit.stereo.events.selection import good_images, stereo_events
+from rayknit.stereo.events.subarray import Subarray
 from rayknit.stereo.inference.model import Model
 from rayknit.stereo.io.reader import IMAGES
 
 TASKS = ("angle", "energy", "auc")
 
 
-def first_events(files: Sequence[SimulatedFile], n: int) -> tuple[list[Events], QTable] | None:
+def first_events(
+    files: Sequence[SimulatedFile], n: int, subarray: Subarray
+) -> tuple[list[Events], QTable] | None:
     """Return `n` stereo events of each particle type's first file together, and their truth."""
     batches, truths = [], []
     firsts = {file.particle: file for file in files[::-1]}
@@ -30,8 +33,8 @@ def first_events(files: Sequence[SimulatedFile], n: int) -> tuple[list[Events], 
             return None
         wanted, start = -(-n // len(firsts)), 0
         for events in file.chunks():
-            good = good_images(events)
-            rows = np.flatnonzero(stereo_events(events, good))[:wanted]
+            good = good_images(events) & subarray.takes_part(events.array)[events.telescope]
+            rows = np.flatnonzero(stereo_events(events, good, subarray.min_telescopes))[:wanted]
             batches.append(events.select(rows, good))
             truths.append(file.truth_table[start + rows])
             start += len(events)
