@@ -38,3 +38,9 @@ def test_other_nights_are_measured(run, gamma_file):
     printed = run("stereo_whole_sky", "--nights", gamma_file, f"{gamma_file}:0.5")
     nominal, dim = (line.split(" | ") for line in printed.splitlines()[-2:])
     assert nominal[1] == dim[1] == "100.0 ± 0.0" and 90 < float(dim[2].split()[0]) < 110
+
+
+def test_adapting_is_measured_beside_training_from_nothing(run):
+    printed = run("stereo_adaptation", GAMMAS, PROTONS, "--events", 150, 150, "--epochs", 1)
+    angles = dict(re.findall(r"^\| (adapted|from nothing).*? \| ([\d.]+)", printed, re.MULTILINE))
+    assert float(angles["adapted"]) < 0.8 * float(angles["from nothing"])

@@ -301,4 +301,6 @@ def _common_events(
     chosen = np.any([np.isfinite(column) for column in columns], axis=0)
     for name in of_subarrays:
         chosen &= np.isfinite(methods[name].columns[0])
-    return chosen, rule + "".join(f", and seen by the subarray of {name}" for name in of_subarrays)
+    if of_subarrays:
+        rule += f", and seen by the subarray of {' and '.join(of_subarrays)}"
+    return chosen, rule
