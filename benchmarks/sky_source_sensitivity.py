@@ -69,6 +69,12 @@ def wrong_simulation(*tests: str, tiny: bool = False):
         scan(WRONG, values, [test], tiny, sigmas=[3], seed=13)
 
 
+def charges(*, tiny: bool = False):
+    """The mixed source with charge estimates, which the shipped default was not trained with."""
+    case = replace(REFERENCE["mixed"], charge_resolution=0.5)
+    scan({"mixed, with charges": case}, (11, 13, 15, 17), ["default"], tiny, sigmas=[3], seed=15)
+
+
 def trained_for_the_case(*, tiny: bool = False):
     """The track model beside models that are trained for one case each."""
     for observatory, n_events, threshold, values in SPECIAL[1:2] if tiny else SPECIAL:
@@ -84,6 +90,6 @@ def trained_for_the_case(*, tiny: bool = False):
 
 if __name__ == "__main__":
     app = cyclopts.App(help=__doc__)
-    for command in reference, members, wrong_simulation, trained_for_the_case:
+    for command in reference, members, wrong_simulation, charges, trained_for_the_case:
         app.command(command)
     app()

@@ -26,6 +26,7 @@ RUNS = {
     "sky_source_sensitivity.reference": ({"tests": ["top-hat"], "tiny": True}, r"sigma +\d"),
     "sky_source_sensitivity.wrong_simulation": ({"tests": ["top-hat"], "tiny": True}, r"sigma +\d"),
     "sky_source_sensitivity.trained_for_the_case": ({"tiny": True}, r"the case, 2 sigma +\d"),
+    "sky_source_sensitivity.charges": ({"tiny": True}, r"sigma +\d"),
     "sky_source_sensitivity.members": ({"n_skies": 2}, r"paper-gcn, mixed, purity: \d"),
     "sky_search_checks.uniform": ({"tests": ["top-hat"], "n_lists": 9, "n_null": 9}, r"given .*%"),
     "sky_search_checks.fitted": ({"tests": ["top-hat"], "n_lists": 2}, r"fitted \| top-hat .*%"),
