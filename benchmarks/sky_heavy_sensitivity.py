@@ -6,7 +6,7 @@ Every variant of `default` is a function of the same features, so each sky is de
 import copy
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import cyclopts
@@ -22,6 +22,7 @@ from rayknit.core.settings import updated
 from rayknit.learn import seeded
 from rayknit.sky.classical import TESTS
 from rayknit.sky.presets import get_recipe
+from rayknit.sky.training.distorted import heavy_sources
 from rayknit.sky.training.recipe import Run
 
 SIZES, BLOB_EVENTS, BLOB_DEG = (38, 42, 46, 56, 62, 68), 70, 15
@@ -43,6 +44,18 @@ class Blob(HeavySource):
         seen = torch.multinomial(self.exposure.density(offered), self.n_signal, generator=generator)
         skies.directions[:, : self.n_signal] = offered.take_along_dim(seen[..., None], dim=1)
         return skies
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distorted(HeavySource):
+    """New skies of the training's kind, with sizes around 3 sigma. Nine share a distortion."""
+
+    def draw(self, n_skies, generator):
+        random, skies = np.random.default_rng(generator.initial_seed()), []
+        for start in range(0, n_skies, 9):
+            field, size = random.choice(self.fields), min(9, n_skies - start)
+            skies.append(heavy_sources(self.null(), field, size, random, generator))
+        return reduce(sky.Skies.followed_by, skies)
 
 
 def described(model, case, n_skies, stream, workers):
@@ -112,7 +125,7 @@ def events_needed(tests, null, signals, sizes, sigma):
 def main(
     *, n_null: int = 30_000, n_skies: int = 1620, store: Path | None = None, tiny: bool = False
 ):
-    """Measure the events for 3 sigma, the members, and the power on a blob.
+    """Measure the events for 3 sigma, the members, and the power on other patterns.
 
     Parameters
     ----------
@@ -134,6 +147,7 @@ def main(
     null = describe(replace(case, n_signal=0), n_null, 0)
     signals = [describe(replace(case, n_signal=size), n_skies, size) for size in sizes]
     blobs = describe(Blob(n_signal=BLOB_EVENTS, n_events=case.n_events), n_skies, 1000)
+    distorted = describe(Distorted(n_events=case.n_events), n_skies, 1001)
     left_out = list(trained_without(case.fields, changes, workers))
     tests = {
         "default": [partial(score, model.network)],
@@ -143,10 +157,14 @@ def main(
         "tracks": [lambda found: found["tracks"].numpy()],
         "top-hat": [lambda found: found["top-hat"].numpy()],
     }
-    print(f"Test | Events for {sigma} sigma | Power on the blob at p = 0.01")
+    print(f"Test | Events for {sigma} sigma | Power at p = 0.01: blob | distorted fields")
     for name, parts in tests.items():
-        power = np.mean([test(blobs) > np.quantile(test(null), 0.99) for test in parts])
-        print(f"{name} | {events_needed(parts, null, signals, sizes, sigma)} | {power:.2f}")
+        powers = [
+            np.mean([test(skies) > np.quantile(test(null), 0.99) for test in parts])
+            for skies in (blobs, distorted)
+        ]
+        needed = events_needed(parts, null, signals, sizes, sigma)
+        print(f"{name} | {needed} | {powers[0]:.3f} | {powers[1]:.3f}")
 
     skies = replace(case, n_signal=sizes[-1] if tiny else 90).draw(
         n_skies // 3, piece_generator(24)
