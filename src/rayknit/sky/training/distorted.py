@@ -90,8 +90,8 @@ def heavy_sources(
     sources = sphere.fisher(origins[:n_skies], sigma[:n_skies], generator)
     flux = paths.fisher_ratio(origins, sigma, sources).T
     typical = _SIZE_AT_3_SIGMA * float(source_size(energy_eev, null.n_events, null.exposure))
-    sizes = np.array([typical * relative_size(random) for _ in sources])
-    sizes = torch.tensor(sizes.clip(1, MAX_SIGNAL_SHARE * null.n_events).round()).long()
+    sizes = torch.tensor([typical * relative_size(random) for _ in sources], dtype=torch.float64)
+    sizes = sizes.clamp(1, MAX_SIGNAL_SHARE * null.n_events).round().long()
     picked = torch.multinomial(flux, int(sizes.max()), generator=generator)
     member = torch.arange(null.n_events) < sizes[:, None]
     rows = picked[member[:, : picked.shape[1]]]
