@@ -13,7 +13,7 @@ import torch
 from distorted_skies import Blob, DistortedSource
 from tracked_skies import NINE, HeavySource
 
-from rayknit import sky
+from rayknit import InputError, sky
 from rayknit.sky.region import CONFIDENCES
 from rayknit.sky.skies import coordinates_deg
 from rayknit.sky.source_fit.posterior import position_angles
@@ -65,7 +65,11 @@ def located(case, index):
     ]
     ra, dec = coordinates_deg(drawn.directions.numpy())[:2]
     table = {"ra": ra, "dec": dec, "energy": drawn.energy_eev.numpy()}
-    sources = sky.locate(table, getattr(scenario, "observatory", "auger"), fields=fields)
+    try:
+        sources = sky.locate(table, getattr(scenario, "observatory", "auger"), fields=fields)
+    except InputError as error:  # The check of the exposure refuses a few lists by chance.
+        print(f"{case}, sky {index}, is left out: {error}")
+        return [], 0, 0
 
     n_signal, rows = scenario.n_signal, {}
     truths = drawn.source.double().numpy().reshape(-1, 3) if n_signal else []

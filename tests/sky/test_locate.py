@@ -15,6 +15,7 @@ from rayknit import InputError, sky
 from rayknit.core import sphere
 from rayknit.sky.inference.sources import find_sources
 from rayknit.sky.inputs.targets import read_targets
+from rayknit.sky.physics.exposure import JointExposure
 from rayknit.sky.physics.galaxy.paths import Arrivals, heavy_shares
 from rayknit.sky.region import cell_centres
 from rayknit.sky.source_fit import grid, markov, sampling, several
@@ -80,6 +81,22 @@ def test_the_kernel_gives_the_likelihood_of_the_tables_flux(cen_a):
     assert log_ratio == pytest.approx(exact, abs=0.25)
 
 
+def test_a_source_is_seen_by_each_observatory_at_its_own_energies():
+    generator, energies = torch.Generator().manual_seed(0), (np.full(30, 45.0), np.full(10, 90.0))
+    parts, recorded_by = (AUGER.exposure, sky.get_exposure("ta")), np.repeat([0, 1], [30, 10])
+    directions = sphere.random_directions((40,), generator).double().numpy()
+    energy_eev, everywhere = np.concatenate(energies), np.arange(192)[None]
+
+    def seen(exposure, rows, *more):
+        site = replace(AUGER, exposure=exposure)
+        patterns = Patterns(directions[rows], energy_eev[rows], site, ONE_FIELD, *more)
+        return patterns.seen(np.array([15]), 2, everywhere)
+
+    joint = seen(JointExposure(parts, energies), slice(None), None, recorded_by)
+    apart = 0.75 * seen(parts[0], slice(30)) + 0.25 * seen(parts[1], slice(30, 40))
+    assert joint == pytest.approx(apart, abs=0.05)
+
+
 def test_a_tracks_evidence_is_the_likelihoods_mean_over_its_prior():
     scenario = sky.SingleSource(10, 8, coherent=5, turbulent=9)
     rng, n = np.random.default_rng(0), 60_000
@@ -139,9 +156,10 @@ def test_charge_estimates_name_the_nucleus_and_add_evidence():
     settings = {"field": "jf12", "observatory": "auger", "charge_resolution": 0.3}
     settings |= {"n_events": 200, "n_signal": 30, "sources": ("Cen A",), "composition": "He"}
     table = sky.event_table(sky.TrackedSources(**settings))
+    table["charge"][~table["member"]] *= 3.5
     (told,) = sky.locate(table, "auger", fields="jf12", charge_resolution=0.3)
     (untold,) = sky.locate(table["ra", "dec", "energy"], "auger", fields="jf12")
-    assert told.compositions["helium"] > 0.99
+    assert told.compositions["protons"] < 0.01 < untold.compositions["protons"]
     assert told.log_bayes_factor > untold.log_bayes_factor + 10
     assert told.credible_level(CEN_A) < 0.95
 
@@ -163,9 +181,12 @@ def test_what_the_null_skies_have_is_no_source():
         ({"fields": []}, "at least one"),
         ({"min_bayes_factor": -1}, "0 or more"),
         ({"charge_resolution": 0.3}, "with charge estimates"),
+        ({"observatory": "ta"}, "outside the field of view"),
+        ({"observatory": "uniform"}, "give trust_exposure=False"),
+        ({"dipole": sky.Dipole(0.1, 0, 0), "trust_exposure": False}, "is trusted"),
         ({"min_energy": 1000}, "1000"),
     ],
 )
 def test_bad_arguments_are_refused(options, words):
     with pytest.raises(InputError, match=words):
-        sky.locate(CASES / "two_sources.csv", "auger", **options)
+        sky.locate(CASES / "two_sources.csv", **{"observatory": "auger"} | options)

@@ -62,7 +62,7 @@ def search(
     charge_resolution
         The width in ln Z of the list's charge estimates, for a model that takes any.
     catalogue
-        A table of objects; those in the fitted source's region are listed.
+        A table of objects; those in each source's region are listed, by probability.
     stored_null
         The null.safetensors of a search with the same model, exposure and energies.
     """

@@ -35,7 +35,8 @@ def source_figure(
 ) -> Figure:
     """Plot the sky around a source, what its events favour, and its track if it has one."""
     figure = Figure(figsize=(10, 6), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=[1.45, 1])
+    halves = figure.add_gridspec(1, 2, width_ratios=[1.45, 1])
+    left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     sky = left.add_subplot()
     _close_up(sky, directions, energy_eev, members, source, objects)
     handles, labels = sky.get_legend_handles_labels()
@@ -93,7 +94,7 @@ def _close_up(
     _draw(draw, source, energy_eev.min())
     draw(source.direction[None], label="source", zorder=4, **STAR)
     axes.update_datalim(points.T[members])
-    middle, half = axes.dataLim.get_points().mean(axis=0), 0.55 * axes.dataLim.size.max() + 2
+    middle, half = axes.dataLim.get_points().mean(axis=0), 0.55 * max(axes.dataLim.size) + 2
     n_shown = (np.abs(points.T - middle) < half).all(axis=1).sum()
     draw_events(axes, points, energy_eev, members, np.clip(300 / np.sqrt(n_shown + 1), 2, 28))
     for item in objects[:_MAX_LABELS]:

@@ -392,6 +392,7 @@ def _sources(result: SearchResult, run: Analysis, seed: int) -> tuple[Source, ..
         replace(run.site, exposure=run.exposure.above(threshold)),
         seed,
         min_bayes_factor=1,
+        recorded_by=result.data.recorded_by[kept],
         charge=None if run.sky.charge is None else run.sky.charge[0].numpy()[kept],
         charge_resolution=getattr(run.model, "charge_resolution", None),
         trust_exposure=result.null_kind != "scrambled",

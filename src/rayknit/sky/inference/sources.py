@@ -13,7 +13,7 @@ from rayknit.core.parallel import piece_seed
 from rayknit.errors import InputError
 from rayknit.sky.inference.energy_scan import threshold_and_scan
 from rayknit.sky.inputs import ColumnsOfLists, Dataset, Observatories, Observatory, Tables
-from rayknit.sky.inputs.guards import MIN_EVENTS
+from rayknit.sky.inputs.guards import MIN_EVENTS, refuse_wrong_exposure
 from rayknit.sky.networks.model import load_model
 from rayknit.sky.physics.composition import CHARGE_RESOLUTION, charge_ratios
 from rayknit.sky.physics.dipole import Dipole
@@ -39,6 +39,7 @@ def locate(
     *,
     min_bayes_factor: float = 10.0,
     dipole: Dipole | None = None,
+    trust_exposure: bool = True,
     fields: Sequence[str] = tuple(FIELDS),
     charge_resolution: float | None = None,
     columns: ColumnsOfLists = None,
@@ -57,6 +58,9 @@ def locate(
         which one is invented at most as often as 3 sigma.
     dipole
         That of the background.
+    trust_exposure
+        If not, the background may be any smooth function of declination, as with a search's
+        scrambled null skies.
     fields
         The models of the Galactic field to use.
     charge_resolution
@@ -67,8 +71,10 @@ def locate(
     names = tuple(dict.fromkeys(map(field_name, [fields] if isinstance(fields, str) else fields)))
     if not names:
         raise InputError(f"Name at least one Galactic field, of {', '.join(FIELDS)}.")
+    if dipole and not trust_exposure:
+        raise InputError("A dipole needs an exposure that is trusted.")
     min_energy = threshold_and_scan(min_energy, None)[0]
-    data = Dataset.read(table_or_path, observatory, min_energy, columns, check_exposure=not dipole)
+    data = Dataset.read(table_or_path, observatory, min_energy, columns, check_exposure=False)
     if len(data) > MAX_EVENTS:
         raise InputError(f"{len(data):,} events are over the limit of {MAX_EVENTS:,}.")
     site, charge = data.site, data.events.charge
@@ -76,13 +82,18 @@ def locate(
         raise InputError("charge_resolution needs a list with charge estimates, and is 0 or more.")
     if dipole:
         site = replace(site, exposure=site.exposure.with_dipole(dipole))
+    if trust_exposure:
+        for events, part in zip(data.lists, site.exposure.parts, strict=True):
+            refuse_wrong_exposure(events, part, "trust_exposure=False")
     given = data.directions, data.energy_eev, site, seed
     return find_sources(
         *given,
         min_bayes_factor=min_bayes_factor,
         fields=names,
+        recorded_by=data.recorded_by,
         charge=charge,
         charge_resolution=charge_resolution,
+        trust_exposure=trust_exposure,
     )
 
 
@@ -94,6 +105,7 @@ def find_sources(
     *,
     min_bayes_factor: float,
     fields: tuple[str, ...] = tuple(FIELDS),
+    recorded_by: np.ndarray | int = 0,
     charge: np.ndarray | None = None,
     charge_resolution: float | None = None,
     trust_exposure: bool = True,
@@ -119,7 +131,8 @@ def find_sources(
         width = CHARGE_RESOLUTION if charge_resolution is None else charge_resolution
         ratios = charge_ratios(torch.tensor(charge[order])[None], CHARGES, width)[0]
         by_charge = dict(zip(CHARGES, ratios.numpy(), strict=True))
-    events = Events(directions, energy_eev, replace(site, exposure=exposure), fields, by_charge)
+    known = by_charge, np.broadcast_to(recorded_by, len(order))[order]
+    events = Events(directions, energy_eev, replace(site, exposure=exposure), fields, *known)
     null = _backgrounds(directions, site.exposure, trust_exposure)
     rng = np.random.default_rng(piece_seed(seed))
     sources = fit_sources(events, null, suggest, rng, min_bayes_factor)

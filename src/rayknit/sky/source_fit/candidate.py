@@ -49,20 +49,20 @@ _WIDE, _CORE = 0.13, 0.55
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    """The events that are fitted. `by_charge` is as for `Chains`, and may be None."""
+    """The events that are fitted. The attributes are the arguments of `Patterns`."""
 
     directions: np.ndarray
     energy_eev: np.ndarray
     site: Observatory
     field_names: tuple[str, ...]
-    by_charge: Mapping[int, np.ndarray] | None = None
+    by_charge: Mapping[int, np.ndarray] | None
+    recorded_by: np.ndarray
 
     @cached_property
     def patterns(self) -> Patterns:
         """The patterns through a field, and the blobs."""
-        return Patterns(
-            self.directions, self.energy_eev, self.site, self.field_names, self.by_charge
-        )
+        given = self.directions, self.energy_eev, self.site, self.field_names
+        return Patterns(*given, self.by_charge, self.recorded_by)
 
 
 class _Kind(NamedTuple):
@@ -98,11 +98,10 @@ class Candidate:
         self._cells = cells = scan(events.patterns, background)
         self._by_pattern = cells.log_evidence(len(self._patterns.patterns))
         self._of_kind = ~self._patterns.is_blob, self._patterns.is_blob
-        self.log_evidence = np.array(
-            [-np.inf, *(logsumexp(self._by_pattern[k]) for k in self._of_kind)]
-        )
+        on_grid = [logsumexp(self._by_pattern[kind]) for kind in self._of_kind]
+        self.log_evidence = np.array([-np.inf, *on_grid])
 
-        self._peak, self._rng = cells.at(cells.log_mass.argmax(keepdims=True)), rng
+        self._peak, self._rng = cells.peak(), rng
         own = self._claims(self._templates(self._peak), self._peak.share)[0]
         hints = [hint + own] if _cosine(hint, own) > _SAME_PATTERN else [hint, own]
         given = events.site, rng, background, events.by_charge
@@ -166,6 +165,11 @@ class Candidate:
         """Each event's probability of being from the source, by `best`."""
         return self._claims(self.best[None], np.array([self.share]))[0]
 
+    @property
+    def spread(self) -> float:
+        """The share of the view that its pattern covers."""
+        return float(self.membership.sum() / (self.membership @ self.best))
+
     def split(self, least: float) -> tuple["Candidate", float] | None:
         """If the pattern is wide, take its best core for a source, and fit the rest anew.
 
@@ -173,12 +177,12 @@ class Candidate:
         """
         cells, claims = self._cells, self.membership
         cores = cells.at(cells.share <= _CORE * self.share)
-        if claims.sum() < _WIDE * (claims @ self.best) or not len(cores.which):
+        if self.spread < _WIDE or not len(cores.which):
             return None
         kind_prior = np.where(self._patterns.is_blob[cores.which], *_LOG_PRIOR[[2, 1]])
         if (evidence := logsumexp(cores.log_mass + kind_prior)) < least:
             return None
-        core = cores.at(cores.log_mass.argmax(keepdims=True))
+        core = cores.peak()
         background = (1 - core.share) * self._background + core.share * self._templates(core)[0]
         gain = evidence - self.log_bayes_factor
         hint = claims * self._background / background
@@ -199,17 +203,17 @@ class Candidate:
         membership, n_events = self._claims(templates, shares).mean(axis=0), len(self._background)
         track = _Kind(fit.kernels, membership, fit.counts / n_events, fit.kernels.weights)
 
-        probabilities, weights = self._probabilities, self._pattern_weights()
-        kinds = [track, *map(self._on_grid, weights, probabilities[1:], [_FIELD_ERRORS, {0: 1}])]
+        probabilities, (through_field, as_blob) = self._probabilities, self._pattern_weights()
+        bent = self._on_grid(through_field, probabilities[1], _FIELD_ERRORS)
+        kinds = track, bent, self._on_grid(as_blob, probabilities[2], {0: 1})
         kept = [pair for pair in zip(probabilities, kinds, strict=True) if pair[0] > _LEAST_KIND]
         kernels = [kind.kernels._replace(weights=p * kind.kernels.weights) for p, kind in kept]
         counts = n_events * np.concatenate([kind.shares for _, kind in kept])
         chances = np.concatenate([p * kind.weights for p, kind in kept])
-        through_field, as_blob = weights
         return Source(
             **{field.name: getattr(fit, field.name) for field in fields(fit)},
             places=Kernels(*map(np.concatenate, zip(*kernels, strict=True))),
-            membership=sum(p * kind.membership for p, kind in kept),
+            membership=np.sum([p * kind.membership for p, kind in kept], axis=0),
             n_source_events=float(np.quantile(counts, 0.5, weights=chances, method="inverted_cdf")),
             log_bayes_factor=log_bayes_factor,
             kinds=dict(zip(KINDS, probabilities.tolist(), strict=True)),
@@ -225,11 +229,10 @@ class Candidate:
     def _pattern_weights(self) -> list[np.ndarray]:
         """Return each pattern's probability if the source is seen through a field; as a blob."""
         prior = np.log([pattern.prior for pattern in self._patterns.patterns])
+        powers = _tempering(self.log_evidence[1]), 1
         return [
             softmax(np.where(kind, prior + power * (self._by_pattern - prior), -np.inf))
-            for kind, power in zip(
-                self._of_kind, (_tempering(self.log_evidence[1]), 1), strict=True
-            )
+            for kind, power in zip(self._of_kind, powers, strict=True)
         ]
 
     def _totals(self, weights: np.ndarray, name: str) -> dict[str, float]:
@@ -243,9 +246,8 @@ class Candidate:
     def _on_grid(self, by_pattern: np.ndarray, probability: float, errors: dict) -> _Kind:
         """Draw cells of one kind, at even steps of their cumulative probability."""
         cells, n_draws = self._cells, math.ceil(_N_DRAWS * math.sqrt(max(probability, _LEAST_KIND)))
-        mass = (
-            by_pattern[cells.which] * np.exp(cells.log_mass - self._by_pattern[cells.which])
-        ).cumsum()
+        within = np.exp(cells.log_mass - self._by_pattern[cells.which])
+        mass = np.cumsum(by_pattern[cells.which] * within)
         steps = np.searchsorted(mass, (np.arange(n_draws) + 0.5) / n_draws * mass[-1])
         index, counts = np.unique(steps, return_counts=True)
         cells, weights = cells.at(index), counts / n_draws
@@ -258,9 +260,8 @@ class Candidate:
             # A coherent error moves the source as it moves the members that fix its place.
             pulls = claims * spots[:, grid.KAPPA, None]
             inverse_rigidity = self._patterns.inverse_rigidity(cells.which[rows[0]])
-            softness[rows] = np.einsum("kni,ki->n", pulls, inverse_rigidity) / pulls.sum(
-                axis=(0, 2)
-            )
+            pulls /= pulls.sum(axis=(0, 2), keepdims=True)
+            softness[rows] = np.einsum("kni,ki->n", pulls, inverse_rigidity)
         widths = np.hypot(_CELL_WIDTH * cell_side(cells.orders), np.outer([*errors], softness))
         chances = np.outer([*errors.values()], weights)
         kernels = Kernels(np.tile(centres, (len(errors), 1)), widths.ravel(), chances.ravel())
@@ -268,10 +269,8 @@ class Candidate:
 
     def _densities(self, cells: Cells) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield rows of `cells` with one pattern, its spots, and what each nucleus sends there."""
-        centres, most = (
-            cell_centres(cells.orders, cells.pixels),
-            max(_MOST_PAIRS // len(self._background), 1),
-        )
+        centres = cell_centres(cells.orders, cells.pixels)
+        most = max(_MOST_PAIRS // len(self._background), 1)
         for which in np.unique(cells.which):
             spots, rows = self._patterns.spots_of(which), np.flatnonzero(cells.which == which)
             for some in np.split(rows, range(most, len(rows), most)):

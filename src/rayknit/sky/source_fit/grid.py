@@ -58,7 +58,8 @@ class Blocks(NamedTuple):
 
 def share_prior(n_events: int) -> tuple[np.ndarray, np.ndarray]:
     """Return shares of the source, and their log prior: flat in the logarithm of its count."""
-    roots = np.linspace(*np.power([MIN_COUNT / n_events, _MOST_SHARE], 1 / _ROOT), _N_SHARES)
+    low, high = np.power([MIN_COUNT / n_events, _MOST_SHARE], 1 / _ROOT)
+    roots = np.linspace(low, high, _N_SHARES)
     weights = 1 / roots
     weights[0] /= 2
     return roots**_ROOT, np.log(weights / weights.sum())

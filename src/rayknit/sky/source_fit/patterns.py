@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import astropy.units as u
 import numpy as np
@@ -48,6 +48,9 @@ _USUAL_RESOLUTIONS = (1.0, 0.15)  # where the observatory's are not known
 _SEEN_ORDER, _KNEE_EV, _NODE_STEP, _LEAST_SEEN_BLUR = 4, 10.0, 0.1, math.radians(2.5)
 # A source counts as seen at least this well. That can only lower the evidence for it.
 _LEAST_SEEN = 0.02
+# The table is good to about this share. Beyond so many events its errors could pass for a source,
+# so it is raised by up to that much.
+_SEEN_ERROR, _MANY_EVENTS = 0.03, 3000
 _BLOCK_RADIUS = 0.85  # in sides of the block: no centre of a pixel in it lies farther out
 
 
@@ -76,6 +79,8 @@ def _shares(composition: str, energy_eev: np.ndarray) -> dict[int, np.ndarray | 
 class Patterns:
     """All patterns, for the events of one sky.
 
+    `by_charge` is as for `Chains`, and `recorded_by` has each event's part of the exposure.
+
     Attributes
     ----------
     patterns
@@ -93,6 +98,7 @@ class Patterns:
         site: Observatory,
         fields: tuple[str, ...],
         by_charge: Mapping[int, np.ndarray] | None = None,
+        recorded_by: np.ndarray | int = 0,
     ) -> None:
         given = site.angular_resolution_deg, site.energy_resolution
         detector = tuple(
@@ -114,15 +120,20 @@ class Patterns:
         self.patterns: list[Pattern] = []
         shares: list[np.ndarray] = []
         nuclei, seen, ones = [], [], np.ones(len(energy_eev))
+        margin = 1 + _SEEN_ERROR * max(1 - _MANY_EVENTS / len(energy_eev), 0)
         for name, strength, prior, beam in beams:
             rows = np.array([charges.index(z * strength) for z in beam])
             weights = np.array([w * (by_charge[z] if by_charge else ones) for z, w in beam.items()])
-            table = _seen(site.exposure, detector, rigidity_ev[rows], weights)
+            table: Any = sum(
+                _seen(part, detector, rigidity_ev[rows], weights * (recorded_by == number))
+                for number, part in enumerate(site.exposure.parts)
+                if np.any(recorded_by == number)
+            )
             for (index, field), blur in product(enumerate(fields), range(len(BLURS))):
                 each = prior / len(fields) / len(BLURS)
                 self.patterns.append(Pattern(each, field, name, strength, *BLURS[blur]))
                 nuclei.append([*enumerate(index * len(charges) + rows, len(shares))])
-                seen.append(table[[*FIELDS].index(field), blur])
+                seen.append(table[[*FIELDS].index(field), blur] * margin)
             shares += [*weights]
         # A blob has the sky's own mixture, or one nucleus.
         mixtures = [ones, *(by_charge or {}).values()]
@@ -191,7 +202,7 @@ def _rays(
 def _seen(
     exposure: Exposure, detector: tuple, rigidity_ev: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """Average `_seen_at` over the rigidities that the events may have."""
+    """Add `_seen_at` up over the events' possible rigidities, and divide by their number."""
     nodes, beyond = np.divmod(np.log1p(_KNEE_EV / rigidity_ev).ravel() / _NODE_STEP, 1)
     nodes = np.concatenate([nodes, nodes + 1]).astype(int)
     weights = np.bincount(nodes, np.tile(shares.ravel(), 2) * np.concatenate([1 - beyond, beyond]))

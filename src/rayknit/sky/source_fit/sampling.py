@@ -274,7 +274,7 @@ def _guesses(
     guesses, detector = [], (problem.max_angle_resolution / 2, problem.max_energy_resolution / 2)
     for frame, strength in zip(frames, strengths.clip(max=markov.MAX_STRENGTH), strict=True):
         for mixed, ratio in _READINGS:
-            width = math.exp(rng.uniform(*map(math.log, _GUESSED_WIDTHS)))
+            width = math.exp(rng.uniform(*np.log(_GUESSED_WIDTHS)))
             state = np.concatenate([frame, [strength, width, count, mixed, *detector, np.nan]])
             markov.reinterpret(state, problem, ratio)
             guesses.append(state)

@@ -41,6 +41,10 @@ class Cells(NamedTuple):
         """Pick some."""
         return Cells(*(values[index] for values in self))
 
+    def peak(self) -> "Cells":
+        """Pick the one with the largest term."""
+        return self.at(np.array([self.log_mass.argmax()]))
+
     def log_evidence(self, n_patterns: int) -> np.ndarray:
         """Return the logarithm of the sum of each pattern's terms."""
         top = np.full(n_patterns, -np.inf)

@@ -19,6 +19,9 @@ from rayknit.sky.source_fit.source import Source
 FURTHER_BAYES_FACTOR = 1 / ndtr(-3)  # A further source is invented at most as often as 3 sigma.
 MAX_SOURCES = 8
 _MOST_REFUSED = 2  # proposals, before the search ends
+# Through a wrong field a bright source leaves excesses that no model has. Beside one with this
+# spread, a proposal loses a share of what that one's log Bayes factor has beyond this value.
+_EXTENDED, _MISFIT_SHARE, _BRIGHT = 0.008, 0.1, 100.0
 _N_ROUNDS = 200  # of the fit of the shares
 _LEAST_BACKGROUND = 0.01  # of the events stay unexplained, so that no density is 0
 
@@ -62,17 +65,19 @@ def fit_sources(
     def with_one_split(found: list[Candidate]) -> tuple[list[Candidate] | None, float]:
         for wide in found:
             rest, gain = wide.split(further) or (wide, -math.inf)
+            gain -= _misfit(found)
             if gain >= further and (trial := confirmed([*found, rest])):
                 return trial, gain
         return None, 0.0
 
     with task("Locating sources") as advance:
-        found, gains, refused = [above([], first)], [math.inf], []
+        found, gains = [above([], first)], [math.inf]
+        refused: list[Candidate] = []
         if found[0].log_bayes_factor < first:
             return []
         while len(found) < MAX_SOURCES and len(refused) < _MOST_REFUSED:
             new = above([one.close_fits for one in found + refused], further)
-            if (gain := new.log_bayes_factor) < further:
+            if (gain := new.log_bayes_factor - _misfit(found)) < further:
                 trial, gain = with_one_split(found)
                 if not trial:
                     break
@@ -83,6 +88,11 @@ def fit_sources(
             advance(1)
         evidence = np.minimum(gains, [one.log_bayes_factor for one in found])
         return [found[place].source(float(evidence[place])) for place in np.argsort(-evidence)]
+
+
+def _misfit(found: list[Candidate]) -> float:
+    extended = [one.log_bayes_factor for one in found if one.spread > _EXTENDED]
+    return _MISFIT_SHARE * (max([_BRIGHT, *extended]) - _BRIGHT)
 
 
 def _best_mix(null: np.ndarray, known: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -95,8 +95,8 @@ class Source(SourceFit):
 
     def as_dict(self) -> dict[str, Any]:
         """Return the figures of the source."""
-        names = "n_source_events", "significance", "log_bayes_factor", "kind", "kinds", "fields"
-        names += "compositions", "blob_width_deg"
+        names = ["n_source_events", "significance", "log_bayes_factor", "kind", "kinds", "fields"]
+        names += ["compositions", "blob_width_deg"]
         return super().as_dict() | {name: getattr(self, name) for name in names}
 
     def in_brief(self) -> str:
