@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest docs
+.PHONY: demo test check pytest test-lowest docs
 
 demo: .venv/.run
 	$(BIN)/rayknit demo --out demo --overwrite
 
 test: .venv/.dev
+	$(MAKE) -j2 --output-sync --no-print-directory check pytest
+
+check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+pytest: .venv/.dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # Needs uv. The test tools must not raise a version, so the tests that need gammapy are left out.
@@ -33,5 +38,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[all,dev]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[all,dev]"
 	touch $@ .venv/.run

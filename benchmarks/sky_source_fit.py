@@ -20,6 +20,7 @@ from rayknit.sky.source_fit.posterior import position_angles
 
 DETECTOR = {"observatory": "auger", "angular_resolution_deg": 1, "energy_resolution": 0.07}
 LEAST_CLAIM = 0.2
+FIRST_SKY = 4500  # The allowances for the field's error were set with earlier ones in view.
 
 
 def left_out(index, **settings):
@@ -60,9 +61,8 @@ CASES = {
 def located(case, index):
     """Return a row for each true source that is found, and count the true and invented ones."""
     scenario, fields = CASES[case](index)
-    drawn = scenario.draw(1, torch.Generator().manual_seed(10_000 * [*CASES].index(case) + index))[
-        0
-    ]
+    seed = 10_000 * [*CASES].index(case) + index
+    drawn = scenario.draw(1, torch.Generator().manual_seed(seed))[0]
     ra, dec = coordinates_deg(drawn.directions.numpy())[:2]
     table = {"ra": ra, "dec": dec, "energy": drawn.energy_eev.numpy()}
     try:
@@ -109,7 +109,8 @@ def main(cases: tuple[str, ...] = (*CASES,), n_skies: int = 54):
     for case in cases:
         name, _, count = case.partition("=")
         start, n = time.process_time(), int(count or n_skies)
-        found, n_true, n_invented = zip(*(located(name, index) for index in range(n)), strict=True)
+        skies = (located(name, FIRST_SKY + index) for index in range(n))
+        found, n_true, n_invented = zip(*skies, strict=True)
         rows = [row for some in found for row in some]
         print(
             f"{name}: {n} skies, {(time.process_time() - start) / n:.2f} s each, {len(rows)} of "

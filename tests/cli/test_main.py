@@ -30,7 +30,7 @@ assert not {{"torch", "numba", "astropy", "scipy", "matplotlib"}} & set(sys.modu
         ("search absent.csv --observatory augur --out out", "Unknown observatory 'augur'"),
         ("simulate --observatory ta --n-events 10 --n-signal 11 --out a.ecsv", "11 of 10"),
         ("simulate --observatory ta --seed=-1 --out a.ecsv", "seed must be 0 or more"),
-        ("simulate --observatory ta --field jf12 --out a.ecsv", "Unknown setting 'field'"),
+        ("simulate --observatory ta --field jf13 --out a.ecsv", "no Galactic field 'jf13'"),
         ("train --settings absent.toml --out model", "absent.toml"),
         ("sensitivity --observatory ta auger --n-events 1 2 3 --out out", "one value, or 3"),
     ],

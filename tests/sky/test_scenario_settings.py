@@ -113,7 +113,7 @@ def test_a_command_refuses_before_it_works(rayknit, tmp_path, monkeypatch, argum
     assert message in messages
 
 
-@pytest.mark.parametrize("kind", [(), ("--density", 1e-3)])
+@pytest.mark.parametrize("kind", [(), ("--field", "jf12"), ("--density", 1e-3, "--field", "paper")])
 def test_the_threshold_reaches_the_spectrum_of_a_settings_file(rayknit, tmp_path, kind):
     (tmp_path / "s.toml").write_text('[spectrum]\nshape = "power-law"\nindex = 2')
     given = "--min-energy", 57, "--settings", tmp_path / "s.toml", "--out", tmp_path / "a.ecsv"

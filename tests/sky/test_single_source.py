@@ -100,7 +100,7 @@ def test_a_sources_events_are_accepted_in_proportion_to_the_exposure():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"n_signal": 1001}, {"n_events": 10**7}, {"turbulent": -1}, {"composition": "iron"}],
+    [{"n_signal": 1001}, {"n_events": 10**7}, {"turbulent": -1}, {"composition": "cobalt"}],
 )
 def test_impossible_skies_are_refused(settings):
     with pytest.raises(InputError):

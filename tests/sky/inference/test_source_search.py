@@ -44,7 +44,8 @@ def test_isotropic_skies_under_a_real_exposure_give_uniform_p_values(name):
 
 def test_a_source_is_found_with_its_members_and_its_direction():
     table = simulated(14)
-    result = sky.search(table, "auger", **QUICK)
+    precision = sky.Precision(1, 1e-3, 3500)
+    result = sky.search(table, "auger", precision=precision, further_trials=False)
     assert result.is_bound
     assert 0 < result.p_value < 1e-3
     assert (result.members != table["member"]).sum() <= 1
