@@ -16,7 +16,6 @@ def test_an_isotropic_flux_fills_every_arrival_pixel_equally(field):
 
 
 def test_the_cache_is_keyed_by_the_settings_and_holds_what_a_rebuild_gives(monkeypatch):
-    lenses._assemble.cache_clear()  # An earlier test may have used another folder.
     first, row = lens(Optics(PAPER), 3.0), 16
     assert np.array_equal(lenses._build_bin(Optics(PAPER), row)["arrivals"], first.arrivals[row])
 

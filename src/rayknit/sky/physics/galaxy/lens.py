@@ -122,7 +122,7 @@ def _assemble(optics: Optics, n_bins: int) -> Lens:
         partial(_build_bin, optics),
         range(n_bins),
         f"Making the lens of {optics.field}",
-        key=[optics, source_digest(_build_bin), sha256(maps.TABLE)],
+        key=[optics, source_digest(_lead_back.__wrapped__), sha256(maps.TABLE)],
     )
     counts = np.stack([piece["counts"] for piece in bins], axis=1)
     starts = np.pad(counts, ((1, 0), (0, 0))).cumsum(axis=0, dtype=np.int32)
