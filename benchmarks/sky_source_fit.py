@@ -20,7 +20,7 @@ from rayknit.sky.source_fit.posterior import position_angles
 
 DETECTOR = {"observatory": "auger", "angular_resolution_deg": 1, "energy_resolution": 0.07}
 LEAST_CLAIM = 0.2
-FIRST_SKY = 5400  # The allowances for the field's error were set with earlier ones in view.
+FIRST_SKY = 6300  # The allowances for the field's error were set with earlier ones in view.
 
 
 def left_out(index, **settings):

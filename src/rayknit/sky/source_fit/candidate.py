@@ -27,7 +27,7 @@ _LOG_PRIOR = np.log([0.45, 0.4, 0.15])  # of the `KINDS`
 # A model's misfit grows with the signal. A log Bayes factor of this size halves all differences.
 _TEMPERING = 40.0
 # The field's error is a coherent deflection: its width per axis in rad EV, and that width's chance.
-_FIELD_ERRORS = {0.22: 0.6, 1.0: 0.4}
+_FIELD_ERRORS = {0.22: 0.6, 0.96: 0.4}
 _CELL_WIDTH = 0.45  # A cell is drawn as a kernel of this share of its side.
 _N_DRAWS, _N_TRACK_DRAWS, _LEAST_KIND = 1200, 50, 1e-4
 _MOST_PAIRS = 2**22  # of draws and events at once
