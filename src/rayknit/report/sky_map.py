@@ -49,10 +49,10 @@ class SkyMap:
         axes: Axes | None = None,
     ) -> None:
         self.view = view
-        self.axes = axes or Figure(figsize=(10, 6.3), layout="constrained").add_subplot()
+        self.axes = axes or Figure(figsize=(10, 6.9), layout="constrained").add_subplot()
         self.axes.set(xlim=(-2.85, 2.85), ylim=(-1.43, 1.43), aspect="equal", autoscale_on=False)
         self.axes.set_axis_off()
-        self.axes.set_title(title, parse_math=False, y=1)
+        self.axes.set_title(title, parse_math=False)
         self._graticule()
         if exposure is not None:
             density = exposure.density(torch.tensor(view.raster[1])).numpy()
