@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rayknit.core import sphere
 from rayknit.report.sky_map import PATTERN_COLOUR, REGION_STYLES, STAR, SkyMap, draw_events
+from rayknit.sky.skies import vectors_at
 from rayknit.sky.source_fit import CatalogueObject, Source
 from rayknit.sky.source_fit.posterior import compass
 
@@ -98,8 +97,7 @@ def _close_up(
     n_shown = (np.abs(points.T - middle) < half).all(axis=1).sum()
     draw_events(axes, points, energy_eev, members, np.clip(300 / np.sqrt(n_shown + 1), 2, 28))
     for item in objects[:_MAX_LABELS]:
-        angles = torch.tensor([[item.ra_deg], [item.dec_deg]]).deg2rad()
-        x, y = _offsets(source.direction, sphere.unit_vectors(*angles).numpy())[:, 0]
+        x, y = _offsets(source.direction, vectors_at([item.ra_deg], [item.dec_deg]))[:, 0]
         axes.plot(x, y, "k+", zorder=5)
         axes.annotate(item.name, (x, y), (5, 5), textcoords="offset points", parse_math=False)
     axes.set(xlim=(middle[0] + half, middle[0] - half), ylim=(middle[1] - half, middle[1] + half))
