@@ -2,25 +2,29 @@
 
 The pixels are changed as camera.hh would have changed them, cleaned again, and reduced to
 ctapipe's image parameters. That is a hundred times as fast as new showers. Noise and blur can
-only be added, and light only taken away. The trigger stays as it was. The output has no pixels, no
+only be added, and light only taken away. The trigger stays as it was. The output has no
 uncertainty columns and no HillasReconstructor result.
 """
 
 import argparse
-import warnings
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import h5py
 import numba
 import numpy as np
-import tables
-from ctapipe.coordinates import TelescopeFrame
-from ctapipe.instrument import SubarrayDescription
 
+from rayknit.stereo.events.batch import EventIndex
+from rayknit.stereo.events.pixels import Camera
 from rayknit.stereo.events.subarray import Subarray
+from rayknit.stereo.io.images import PIXELS
+from rayknit.stereo.io.instrument import read_cameras
+from rayknit.stereo.io.matching import ids_of
+from rayknit.stereo.io.reader import IMAGES, EventFile
+from rayknit.stereo.io.tables import Table, write_rows
 
-IMAGES, PARAMETERS = "/dl1/event/telescope/images", "/dl1/event/telescope/parameters"
-LEFT_OUT = IMAGES, "/dl2", "/simulation/event/telescope"
+LEFT_OUT, AT_ONCE = ("dl2", "simulation/event/telescope"), 2000
 STATISTICS = "max", "min", "mean", "std", "skewness", "kurtosis"
 GROUPS = {
     "hillas": "intensity fov_lon fov_lat r phi length width psi skewness kurtosis",
@@ -40,6 +44,7 @@ BLUR_DEG, BLUR_PER_DEG, DIAMETER_IN_SIGMAS = 0.069, {"LST": 0.09, "MST": 0.066},
 # A photoelectron's mean square charge over its mean charge.
 CHARGE_PER_PE = 0.94 * (1 + 0.48**2)
 PICTURE_PE, BOUNDARY_PE, LEAST_PE = 10, 5, 50
+SCALES = {"image": 10, "peak_time": 100}
 
 compiled = numba.njit(cache=True, error_model="numpy")
 
@@ -142,7 +147,7 @@ def statistics(values):
 def parameters(charge, time, pixels, camera, rng):
     """Return the `COLUMNS` of one cleaned image."""
     lon, lat, pitch, rings, neighbours = camera
-    light, times = charge[pixels], time[pixels]
+    light, times = charge[pixels].astype(np.float64), time[pixels].astype(np.float64)
     total, n = light.sum(), len(pixels)
     share = light / total
     x0, y0 = (share * lon[pixels]).sum(), (share * lat[pixels]).sum()
@@ -166,33 +171,28 @@ def parameters(charge, time, pixels, camera, rng):
 
 @compiled
 def remade(charges, times, camera, spill, night_sky, blur, efficiency, rng):
-    """Return the `COLUMNS` of images (n_images, n_pixels), with NaN for those too faint."""
-    rows = np.full((len(charges), N_COLUMNS), np.nan)
+    """Change images (n_images, n_pixels). Return their masks, and their `COLUMNS` or NaN."""
+    rows, masks = np.full((len(charges), N_COLUMNS), np.nan), np.zeros(charges.shape, np.bool_)
     for row, (charge, time) in enumerate(zip(charges, times)):  # noqa: B905
         wider = spill * (blur[row] ** 2 - 1)
         degrade(charge, time, camera[-1], wider, night_sky[row], efficiency, rng)
+        charge[:] = np.rint(10 * charge) / 10
         pixels = cleaned(charge, camera[-1])
+        masks[row][pixels] = True
         if len(pixels) > 2 and charge[pixels].sum() > LEAST_PE:
             rows[row] = parameters(charge, time, pixels, camera, rng)
-    return rows
+    return masks, rows
 
 
-def camera_of(telescope) -> tuple[tuple, np.ndarray]:
+def camera_of(camera: Camera, mirror_area_m2: float) -> tuple[tuple, np.ndarray]:
     """Return the geometry, and the share of each pixel's light that the nominal blur spills."""
-    geometry = telescope.camera.geometry.transform_to(TelescopeFrame())
-    lon, lat = geometry.pix_x.to_value("deg"), geometry.pix_y.to_value("deg")
-    pitch = geometry.pixel_width[0].to_value("deg")
-    neighbours = np.array([[*near, *[-1] * (6 - len(near))] for near in geometry.neighbors])
-    rings = geometry.get_border_pixel_mask(1).astype(int) + geometry.get_border_pixel_mask(2)
-    per_deg = BLUR_PER_DEG["LST" if telescope.optics.mirror_area.to_value("m2") > 200 else "MST"]
+    (lon, lat), neighbours = camera.place_deg.T.copy(), camera.neighbours
+    second = np.append(camera.border, False)[neighbours].any(1) | camera.border
+    step = np.hypot(*(x[0] - x[neighbours[0, 0]] for x in (lon, lat)))
+    per_deg = BLUR_PER_DEG["LST" if mirror_area_m2 > 200 else "MST"]
     variance = (BLUR_DEG**2 + per_deg**2 * (lon**2 + lat**2)) / DIAMETER_IN_SIGMAS**2
     # Light that takes a step in any direction adds half the step's square to each axis.
-    step = np.hypot(*(x[0] - x[neighbours[0, 0]] for x in (lon, lat)))
-    return (lon, lat, pitch, rings, neighbours), 2 * variance / step**2
-
-
-def unscaled(table: tables.Table, rows: np.ndarray, name: str) -> np.ndarray:
-    return rows[name] / table.attrs[f"CTAFIELD_{table.colnames.index(name)}_TRANSFORM_SCALE"]
+    return (lon, lat, step, camera.border + 1 * second, neighbours), 2 * variance / step**2
 
 
 def vary(
@@ -202,53 +202,38 @@ def vary(
     blur: Sequence[float] = (1,),
     efficiency: Mapping[int, float] | Sequence[str] | float = 1,
     seed: int = 0,
-    geometries: dict | None = None,
 ) -> None:
     """Write `source` on other nights. Each event draws its sky and blur from these ranges."""
-    array, geometries = (
-        SubarrayDescription.from_hdf(source),
-        {} if geometries is None else geometries,
-    )
-    shares = Subarray().changed(efficiency=efficiency).efficiency_of(array.tel_ids.tolist())
+    with EventFile(source) as old:
+        array, cameras, (obs_id, event_id) = old.array, read_cameras(old), old.keys()
+    shares = Subarray().changed(efficiency=efficiency).efficiency_of(array.tel_id.tolist())
     if min(*night_sky, *blur) < 1 or shares.max() > 1:
         raise SystemExit("Noise and blur can only be added, and light only taken away.")
-    with tables.open_file(source) as old, tables.open_file(out, "w") as new:
-        old.root._v_attrs._f_copy(new.root)
-        for leaf in old.walk_nodes("/", "Leaf"):
-            if not leaf._v_pathname.startswith(LEFT_OUT):
-                leaf.copy(_group(new, leaf._v_parent._v_pathname))
-        trigger = old.root.dl1.event.subarray.trigger.read()
-        events = np.sort(_keys(trigger))
-        rng = np.random.default_rng([seed, trigger["obs_id"][0]])
-        nights = [rng.uniform(min(ends), max(ends), len(events)) for ends in (night_sky, blur)]
-        for table in new.get_node(PARAMETERS):
-            tel_id, images = int(table.name[4:]), old.get_node(IMAGES, table.name)
-            pixels, rows, telescope = images.read(), table.read(), array.tel[tel_id]
-            if str(telescope) not in geometries:
-                geometries[str(telescope)] = camera_of(telescope)
-            values = remade(
-                *(unscaled(images, pixels, name) for name in ("image", "peak_time")),
-                *geometries[str(telescope)],
-                *(night[np.searchsorted(events, _keys(rows))] for night in nights),
-                shares[array.tel_indices[tel_id]],
-                rng,
-            )
-            found = dict(zip(COLUMNS, values.T, strict=True))
-            for name in set(table.colnames) - {"obs_id", "event_id", "tel_id"}:
-                column = found.get(name, np.nan)
-                whole = rows.dtype[name].kind == "i"
-                rows[name] = np.nan_to_num(column, nan=-1) if whole else column
-            table.modify_rows(rows=rows)
-
-
-def _keys(rows: np.ndarray) -> np.ndarray:
-    return rows["obs_id"].astype(np.int64) * 2**32 + rows["event_id"].astype(np.int64)
-
-
-def _group(file: tables.File, path: str) -> tables.Group:
-    parent, _, name = path.rpartition("/")
-    known = path in file
-    return file.get_node(path) if known else file.create_group(parent or "/", name, "", None, True)
+    index, rng = EventIndex(obs_id, event_id), np.random.default_rng([seed, obs_id[0]])
+    nights = [rng.uniform(min(ends), max(ends), len(obs_id)) for ends in (night_sky, blur)]
+    with h5py.File(shutil.copyfile(source, out), "r+") as file:
+        for group in filter(file.__contains__, LEFT_OUT):
+            del file[group]
+        for name in file[IMAGES]:
+            telescope = array.tel_id.tolist().index(int(name[4:]))
+            camera = camera_of(cameras[telescope], array.mirror_area_m2[telescope])
+            stored = file[IMAGES][name], file[PIXELS][name]
+            table, images = map(Table, stored)
+            for start in range(0, len(table), AT_ONCE):
+                rows, pixels = (each.read(start, start + AT_ONCE) for each in (table, images))
+                changed = {x: images.decoded(pixels, x, np.arange(len(rows))) for x in SCALES}
+                own = (night[index.rows(*ids_of(rows))] for night in nights)
+                masks, values = remade(*changed.values(), *camera, *own, shares[telescope], rng)
+                for column, scale in SCALES.items():
+                    pixels[column] = np.rint(scale * changed[column])
+                if "image_mask" in images.names:
+                    pixels["image_mask"] = masks
+                found = dict(zip(COLUMNS, values.T, strict=True))
+                for column in set(table.names) - {"obs_id", "event_id", "tel_id"}:
+                    whole, value = rows.dtype[column].kind == "i", found.get(column, np.nan)
+                    rows[column] = np.nan_to_num(value, nan=-1) if whole else value
+                for dataset, new in zip(stored, (rows, pixels), strict=True):
+                    write_rows(dataset, start, new)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -261,13 +246,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
     parser.add_argument("--efficiency", nargs="+", default=1, help="as for rayknit stereo apply")
     parser.add_argument("--seed", type=int, default=0)
-    a, geometries = parser.parse_args(argv), {}
+    a = parser.parse_args(argv)
     a.out.mkdir(parents=True, exist_ok=True)
     for path in a.files:
         if not (out := a.out / path.name).exists():
             partial = out.with_suffix(".part")
-            with warnings.catch_warnings(action="ignore"):
-                vary(path, partial, a.night_sky, a.blur, a.efficiency, a.seed, geometries)
+            vary(path, partial, a.night_sky, a.blur, a.efficiency, a.seed)
             partial.rename(out)
 
 

@@ -45,14 +45,15 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             if not (matrices := [matrix for matrix in group["params"] if matrix.grad is not None]):
                 continue
-            directions = []
             for matrix in matrices:
-                state = self.state[matrix]
-                if not state:
-                    state["momentum"] = torch.zeros_like(matrix)
-                momentum = state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
-                directions.append(matrix.grad.lerp(momentum, _MOMENTUM))
+                if not self.state[matrix]:
+                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+            gradients = [matrix.grad for matrix in matrices]
+            momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            directions = torch.stack(gradients).lerp_(torch.stack(momenta), _MOMENTUM)
             rows, columns = matrices[0].shape
             size = group["lr"] * max(1, rows / columns) ** 0.5
-            for matrix, step in zip(matrices, orthogonalised(torch.stack(directions)), strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"]).add_(step, alpha=-size)
+            steps = orthogonalised(directions).to(directions.dtype).contiguous().unbind()
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(matrices, steps, alpha=-size)

@@ -80,9 +80,11 @@ class TrainingState:
     def update_average(self) -> None:
         """Move the averaged weights towards the current ones; early on, faster."""
         decay = min(self.average_decay, self.history.steps / (self.history.steps + 9))
-        for name, average in self.average.items():
-            if average.is_floating_point():
-                average.lerp_(self.weights[name], 1 - decay)
+        if names := [name for name, value in self.average.items() if value.is_floating_point()]:
+            average, current = (
+                [values[n] for n in names] for values in (self.average, self.weights)
+            )
+            torch._foreach_lerp_(average, current, 1 - decay)
 
     def record(self, validate: Callable[[], float] | None, keep_best: bool) -> float | None:
         """Close a stretch of training in the history, and return its validation loss."""

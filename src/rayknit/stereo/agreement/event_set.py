@@ -83,7 +83,7 @@ def read_set(
             rows = start + np.arange(len(events))
             start, events = start + len(events), subarray.of(events)
             good = good_images(events)
-            keep = stereo_events(events, good, subarray.min_telescopes)
+            keep = stereo_events(events, good, subarray.least(file.array))
             shower = _showers(events, RUNS in file)
             if (keep := keep & (lots(shower, 0) < share)).any():
                 own = {name: np.asarray(outputs[name])[rows[keep]] for name in outputs.colnames}
@@ -91,7 +91,7 @@ def read_set(
                 parts.append(_described(events.select(keep, good), own, types))
     if not parts:
         names = ", ".join(str(file.path) for file in files)
-        raise InputError(f"No event in {names} has {enough_images(subarray.min_telescopes)}.")
+        raise InputError(f"No event in {names} has {enough_images(subarray.least(file.array))}.")
     return EventSet.join(parts)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rayknit.errors import InputError
+from rayknit.stereo.events.pixels import Pixels
 from rayknit.stereo.events.site import Site
 
 _GROUPS = {
@@ -141,6 +142,8 @@ class Events:
         Seconds of TAI since 1970, and ctapipe's ``EventType``. By default NaN, and a shower.
     simulated_hadrons
         Whether the events come from a simulation of protons or nuclei alone.
+    pixels
+        Those of the images, if they were read.
     """
 
     array: Array
@@ -155,6 +158,7 @@ class Events:
     event_type: np.ndarray = field(default_factory=lambda: np.array(SHOWER_TYPE))
     site: Site = field(default_factory=Site)
     simulated_hadrons: bool = False
+    pixels: Pixels | None = None
 
     def __post_init__(self) -> None:
         n, n_images, n_telescopes = np.size(self.event_id), np.size(self.event), len(self.array)
@@ -164,6 +168,8 @@ class Events:
         _check_shapes(self, **dict.fromkeys(_PER_EVENT, (n,)), pointing_deg=(n_images, 2))
         _check_shapes(self, event=(n_images,), telescope=(n_images,))
         _check_shapes(self, parameters=(n_images, len(PARAMETERS)))
+        if self.pixels:
+            _check_shapes(self.pixels, counts=(n_images,))
         if self.truth:
             _check_shapes(self.truth, energy_tev=(n,))
         for name, size in ("event", n), ("telescope", n_telescopes):
@@ -200,6 +206,7 @@ class Events:
         truth = self.truth and Truth(*(column[keep] for column in vars(self.truth).values()))
         columns = {name: getattr(self, name)[keep] for name in _PER_EVENT}
         columns |= {name: getattr(self, name).take(kept, axis=0) for name in _PER_IMAGE}
+        columns["pixels"] = self.pixels and self.pixels.take(kept)
         return replace(self, event=(np.cumsum(keep) - 1)[self.event[kept]], truth=truth, **columns)
 
     @classmethod
@@ -217,11 +224,13 @@ class Events:
                 raise InputError(f"Events from different sites cannot be joined: {difference}.")
         starts = np.cumsum([0, *map(len, batches[:-1])])
         truths = [batch.truth for batch in batches]
+        pixels = [batch.pixels for batch in batches if batch.pixels]
         return replace(
             batches[0],
             event=np.concatenate([b.event + row for b, row in zip(batches, starts, strict=True)]),
             truth=Truth(*(joined(truths, f.name) for f in fields(Truth))) if all(truths) else None,
             simulated_hadrons=all(batch.simulated_hadrons for batch in batches),
+            pixels=Pixels.concatenate(pixels) if len(pixels) == len(batches) else None,
             **{name: joined(batches, name) for name in _PER_EVENT + _PER_IMAGE},
         )
 

@@ -34,7 +34,7 @@ class ImageCounts:
         undecided = measured & np.isnan([events.column(name) for name in CUT_COLUMNS]).any(0)
         chosen = encoding.subarray.takes_part(events.array)[events.telescope]
         shower = events.is_shower[events.event] & chosen
-        self._enough = enough_images(encoding.subarray.min_telescopes)
+        self._enough = enough_images(encoding.subarray.least(events.array))
         broken = shower & (undecided | (encoding.candidates & ~encoding.usable))
         whole = shower & measured & ~broken
         fates = {

@@ -54,6 +54,18 @@ def types_in(arrays: Iterable[Array]) -> tuple[TelescopeType, ...]:
     return tuple(types)
 
 
+@dataclass(frozen=True)
+class Cleaning:
+    """The lower threshold of the tail cuts that choose the pixels, for each telescope type."""
+
+    types: tuple[TelescopeType, ...]
+    threshold_pe: tuple[float, ...]
+
+    def thresholds_of(self, array: Array) -> np.ndarray:
+        """Return each telescope's threshold, or NaN."""
+        return np.array([*self.threshold_pe, np.nan])[type_rows(self.types, array)]
+
+
 def air_mass(alt_deg: np.ndarray) -> np.ndarray:
     """Return the depth of a flat atmosphere at this altitude, relative to the zenith's."""
     return 1 / np.maximum(np.sin(np.radians(alt_deg)), 1e-3)
@@ -93,6 +105,11 @@ class TrainingRange:
     ----------
     pointings_deg
         The gamma rays' altitudes and azimuths. Models of rayknit 0.1 have only `air_mass`.
+    threshold_pe, noise
+        For a model that reads pixels, by type: the `Cleaning`'s threshold, and a high value of
+        the images' noise, in thresholds.
+    one_telescope
+        Whether each training file had a single telescope.
     """
 
     types: tuple[TelescopeType, ...]
@@ -100,6 +117,14 @@ class TrainingRange:
     air_mass: tuple[float, float] = (1.0, math.inf)
     energy_tev: tuple[float, float] = (0.0, math.inf)
     pointings_deg: tuple[tuple[float, float], ...] = ()
+    threshold_pe: tuple[float, ...] = ()
+    noise: tuple[float, ...] = ()
+    one_telescope: bool = False
+
+    @property
+    def cleaning(self) -> Cleaning | None:
+        """How the pixels are chosen, if any are read."""
+        return Cleaning(self.types, self.threshold_pe) if self.threshold_pe else None
 
     @property
     def zenith(self) -> str:

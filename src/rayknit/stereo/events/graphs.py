@@ -14,6 +14,8 @@ from rayknit.stereo.events.selection import MIN_IMAGES
 
 #: Positions in the tilted plane are in this unit, so that they are of the order of one.
 LENGTH_UNIT_M = 100.0
+# So many pixels take about the memory of one pair of nodes.
+_PIXELS_PER_PAIR = 8
 
 
 class Nodes(NamedTuple):
@@ -50,6 +52,8 @@ class Labels(NamedTuple):
         In the event's frame.
     log_energy, is_gamma
         The logarithm of the energy in TeV, and 1 for a gamma ray.
+    n_good
+        The number of good images.
     condition, class_weight
         Among which events the classes are balanced, and the weight that does it.
     """
@@ -58,6 +62,7 @@ class Labels(NamedTuple):
     core: Tensor
     log_energy: Tensor
     is_gamma: Tensor
+    n_good: Tensor
     condition: Tensor
     class_weight: Tensor
 
@@ -72,31 +77,41 @@ class Graphs:
     log_air_mass, exact_log_air_mass : (n_events,)
         The first is what a network may learn from: in training the mean of a band that has both
         particles, and later the nearest trained value. The second is for fixed formulas alone.
-    pixels : (n_pixels, n_pixel_features)
-        Empty for a network that reads image parameters alone.
+    alone : (n_events,)
+        Marks the events of a single telescope, of which no other one tells by staying dark.
+    pixels, neighbours : (n_pixels, 6)
+        As in `Pixels`, but placed along and across the image's axis, from its centroid. Empty for
+        a network that reads image parameters alone.
     """
 
     sizes: Tensor
     log_air_mass: Tensor
     exact_log_air_mass: Tensor
+    alone: Tensor
     labels: Labels
     nodes: Nodes
     pixels: Tensor
+    neighbours: Tensor
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def tensors(self) -> list[Tensor]:
         """List all the content, for `from_tensors`."""
-        masses = self.log_air_mass, self.exact_log_air_mass
-        return [self.sizes, *masses, *self.labels, *self.nodes, self.pixels]
+        of_events = self.sizes, self.log_air_mass, self.exact_log_air_mass, self.alone
+        return [*of_events, *self.labels, *self.nodes, self.pixels, self.neighbours]
 
     @classmethod
     def from_tensors(cls, tensors: Sequence[Tensor]) -> "Graphs":
         """Undo `tensors`."""
-        sizes, told, exact, *rest, pixels = tensors
-        split = len(Labels._fields)
-        return cls(sizes, told, exact, Labels(*rest[:split]), Nodes(*rest[split:]), pixels)
+        sizes, told, exact, alone, *rest, pixels, neighbours = tensors
+        labels, nodes = Labels(*rest[: len(Labels._fields)]), Nodes(*rest[len(Labels._fields) :])
+        return cls(sizes, told, exact, alone, labels, nodes, pixels, neighbours)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Graphs"]) -> "Graphs":
+        """Join batches."""
+        return cls.from_tensors([*map(torch.cat, zip(*map(cls.tensors, parts), strict=True))])
 
     def to(self, device: torch.device) -> "Graphs":
         """Return the batch on a device."""
@@ -106,21 +121,25 @@ class Graphs:
     def _starts(self) -> tuple[Tensor, Tensor]:
         """Each event's first node and first pixel, and last the totals, which must be right."""
         nodes, pixels = _starts(self.sizes), _starts(self.nodes.n_pixels)
-        lengths = [len(self)] * (3 + len(self.labels)) + [int(nodes[-1])] * len(self.nodes)
+        lengths = [len(self)] * (4 + len(self.labels)) + [int(nodes[-1])] * len(self.nodes)
         found = [len(tensor) for tensor in self.tensors()]
-        if found != [*lengths, int(pixels[-1])] or (self.sizes < 1).any():
+        if found != [*lengths, *[int(pixels[-1])] * 2] or (self.sizes < 1).any():
             raise InputError("The graphs' sizes do not match their events, nodes and pixels.")
         return nodes, pixels[nodes]
 
     def take(self, rows: Tensor) -> "Graphs":
         """Return some graphs."""
+        return self._rows(rows, *self.parts_of(rows))
+
+    def parts_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows of some graphs' nodes, and of their pixels."""
         nodes, pixels = (_ranges(starts[rows], starts[rows + 1]) for starts in self._starts)
-        return self._rows(rows, nodes, pixels)
+        return nodes, pixels
 
     def tiles(self, size: int) -> list["Graphs"]:
-        """Cut the batch into pieces of about `size` pairs of nodes and pixels together."""
+        """Cut the batch into pieces of about as much work as `size` pairs of nodes."""
         nodes, pixels = self._starts
-        work = _starts(self.sizes.square()) + pixels
+        work = _starts(self.sizes.square()) + pixels // _PIXELS_PER_PAIR
         if work[-1] <= size:
             return [self]
         cuts = _starts((work[:-1] // size).unique_consecutive(return_counts=True)[1])
@@ -137,16 +156,34 @@ class Graphs:
         kept = self._rows(slice(None), keep, keep.repeat_interleave(self.nodes.n_pixels))
         return replace(kept, sizes=torch.where(whole, self.sizes, sizes))
 
+    def with_lone_images(self, share: float) -> "Graphs":
+        """Add this share of an array's images, at random, as events of a single telescope."""
+        event = torch.repeat_interleave(self.sizes)
+        chosen = (torch.rand(len(event), device=event.device) < share) & ~self.alone[event]
+        lone = self._rows(event[chosen], chosen, chosen.repeat_interleave(self.nodes.n_pixels))
+        ones = torch.ones_like(lone.sizes)
+        lone = replace(
+            lone, sizes=ones, alone=ones.bool(), labels=lone.labels._replace(n_good=ones)
+        )
+        return self.concatenate([self, lone])
+
     def _rows(
         self, events: Tensor | slice, nodes: Tensor | slice, pixels: Tensor | slice
     ) -> "Graphs":
+        # A mask would be searched anew for each tensor.
+        nodes, pixels = (
+            rows.nonzero()[:, 0] if isinstance(rows, Tensor) and rows.dtype == torch.bool else rows
+            for rows in (nodes, pixels)
+        )
         return Graphs(
             self.sizes[events],
             self.log_air_mass[events],
             self.exact_log_air_mass[events],
+            self.alone[events],
             Labels(*(tensor[events] for tensor in self.labels)),
             Nodes(*(tensor[nodes] for tensor in self.nodes)),
             self.pixels[pixels],
+            self.neighbours[pixels],
         )
 
 

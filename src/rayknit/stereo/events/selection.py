@@ -4,6 +4,7 @@ import numpy as np
 
 from rayknit.stereo.events.batch import Events
 
+#: An event of an array needs so many good images, unless the analyst chooses otherwise.
 MIN_IMAGES = 2
 CUT_COLUMNS = (
     "hillas_intensity",
@@ -38,4 +39,4 @@ def stereo_events(events: Events, images: np.ndarray, least: int = MIN_IMAGES) -
 
 def enough_images(least: int) -> str:
     """Say what an event needs, for a message."""
-    return f"{'two' if least == 2 else least} good images"
+    return {1: "a good image", 2: "two good images"}.get(least, f"{least} good images")

@@ -31,14 +31,14 @@ class Subarray:
     telescopes
         Ascending ids. None stands for all of a file's.
     min_telescopes
-        The number of good images that an event needs.
+        The number of good images that an event needs. None leaves it to `least`.
     efficiency, efficiencies
         The light that a telescope collects, as a share of the simulation's: for all telescopes,
         and as pairs of an id and a share for those that differ.
     """
 
     telescopes: tuple[int, ...] | None = None
-    min_telescopes: int = MIN_IMAGES
+    min_telescopes: int | None = None
     efficiency: float = 1.0
     efficiencies: tuple[tuple[int, float], ...] = ()
 
@@ -51,10 +51,9 @@ class Subarray:
         """Return the choice with those values replaced that are not None."""
         new = self if telescopes is None else replace(self, telescopes=telescope_ids(telescopes))
         if min_telescopes is not None:
-            if not isinstance(min_telescopes, Integral) or min_telescopes < MIN_IMAGES:
+            if not isinstance(min_telescopes, Integral) or min_telescopes < 1:
                 raise InputError(
-                    f"--min-telescopes must be a whole number from {MIN_IMAGES} on, not "
-                    f"{min_telescopes!r}."
+                    f"--min-telescopes must be a whole number from 1 on, not {min_telescopes!r}."
                 )
             new = replace(new, min_telescopes=int(min_telescopes))
         if efficiency is not None:
@@ -65,7 +64,7 @@ class Subarray:
         return new
 
     def _check_ids(self, ids: tuple[int, ...], where: str) -> None:
-        if len(ids) < self.min_telescopes:
+        if len(ids) < (self.min_telescopes or 1):
             raise InputError(
                 f"An event needs {self.min_telescopes} telescopes, and {where} has only "
                 f"{describe_telescopes(ids)}."
@@ -87,6 +86,10 @@ class Subarray:
         if self != Subarray():
             self._check_ids(self.telescopes or present, where)
         return self.telescopes or present
+
+    def least(self, array: Array) -> int:
+        """Return the good images that an event needs: by default two, or one of one telescope."""
+        return self.min_telescopes or min(MIN_IMAGES, len(self.ids_in(array)))
 
     def takes_part(self, array: Array) -> np.ndarray:
         """Mark the chosen telescopes, (n_telescopes,)."""

@@ -1,23 +1,26 @@
 """Scales a network's uncertainties so that they hold on the validation showers."""
 
 import math
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayknit.stereo.events.graphs import Labels
+from rayknit.stereo.events.graphs import Graphs
 from rayknit.stereo.events.prediction import COVERAGE
+from rayknit.stereo.events.selection import MIN_IMAGES
+from rayknit.stereo.inference.regions import ELLIPSE, containment_radius, two_sided
 from rayknit.stereo.networks.base import Estimates
 
-_ELLIPSE = -2 * math.log(1 - COVERAGE)
 # Platt's line is pulled towards no change as by a few events, and its slope stays positive.
 _PULL, _LEAST_SLOPE = 5, 0.05
+# With fewer validation gamma rays of their kind, the errors of single images are not scaled.
+_FEWEST_SINGLE = 20
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Factors on the network's errors, and the straight line that its logit goes through."""
+    """Factors on the network's errors, and the straight lines that its logits go through."""
 
     logit_slope: float = 1.0
     logit_offset: float = 0.0
@@ -25,42 +28,74 @@ class Calibration:
     ellipse: float = 1.0
     energy: float = 1.0
     core: float = 1.0
+    side_slope: float = 1.0
+
+    def regions(self, found: Mapping[str, np.ndarray], kind: str) -> dict[str, np.ndarray]:
+        """Return the 68% radius and covariance of some sources, and each side's probability."""
+        covariance = found["source_covariance"]
+        radius, share = containment_radius(covariance), np.full(len(covariance), np.nan)
+        if kind != "stereo":
+            share = probability(self.side_slope * found["side_logit"])
+            radius, covariance = two_sided(found, share)
+            share[np.isinf(found["side_logit"])] = np.nan
+        scaled = {"radius": self.radius * radius, "covariance": self.ellipse**2 * covariance}
+        return scaled | {"side_probability": share}
 
 
-@cache
-def _radius_table() -> tuple[np.ndarray, np.ndarray]:
-    ratios, radii = np.linspace(0, 1, 33), np.linspace(0.9, 1.6, 64)
-    angles = (np.arange(64) + 0.5) * np.pi / 128
-    variances = np.cos(angles) ** 2 + ratios[:, None, None] * np.sin(angles) ** 2
-    inside = 1 - np.exp(-(radii[:, None] ** 2) / (2 * variances)).mean(2)
-    return ratios, np.array([np.interp(COVERAGE, shares, radii) for shares in inside])
+def probability(logit: np.ndarray) -> np.ndarray:
+    """Return the logistic function."""
+    return np.exp(-np.logaddexp(0, -logit))
 
 
-def containment_radius(covariance: np.ndarray) -> np.ndarray:
-    """Return the radius of the circle that holds 68% of Gaussians with covariances (n, 2, 2)."""
-    xx, xy, _, yy = covariance.reshape(-1, 4).T
-    largest = (xx + yy) / 2 + np.hypot((xx - yy) / 2, xy)
-    return np.sqrt(largest) * np.interp((xx + yy) / largest - 1, *_radius_table())
+def kinds(graphs: Graphs) -> dict[str, np.ndarray]:
+    """Mark the events with two good images, with one in an array, and of a single telescope."""
+    stereo, alone = graphs.labels.n_good.numpy() >= MIN_IMAGES, graphs.alone.numpy()
+    return {"stereo": stereo, "single": ~stereo & ~alone, "alone": alone}
 
 
-def calibrate(estimates: Estimates, labels: Labels) -> Calibration:
-    """Fit the factors to a network's estimates for labelled events."""
-    truth = {name: values.double().numpy() for name, values in labels._asdict().items()}
-    found = {name: values.double().numpy() for name, values in estimates.items()}
-    line = _logit_line(found["logit"], truth["is_gamma"], truth["class_weight"])
+def of_events(estimates: Estimates, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return some events' own estimates, in double precision."""
+    own = (name for name in estimates if not name.startswith(("image_", "pixel_")))
+    return {name: estimates[name].numpy()[rows].astype(float) for name in own}
+
+
+def calibrate(estimates: Estimates, graphs: Graphs) -> dict[str, Calibration]:
+    """Fit the factors to a network's estimates for labelled events, for each of the `kinds`."""
+    fitted = {}
+    for kind, rows in kinds(graphs).items():
+        truth = of_events(graphs.labels._asdict(), rows)
+        enough = truth["is_gamma"].sum() >= (1 if kind == "stereo" else _FEWEST_SINGLE)
+        fitted[kind] = _fitted(of_events(estimates, rows), truth, kind) if enough else Calibration()
+    return fitted
+
+
+def _fitted(found: dict[str, np.ndarray], truth: dict[str, np.ndarray], kind: str) -> Calibration:
+    is_gamma, weight = truth["is_gamma"] == 1, truth["class_weight"]
+    # Within a kind of event, too, both particles are to be equally common.
+    totals = np.bincount(is_gamma, weight, 2)
+    weight = weight * (totals.mean() / totals.clip(min=1))[is_gamma.astype(int)]
+    line = Calibration(*_logit_line(found["logit"], is_gamma, weight * totals.all()))
     if "source_covariance" not in found:
-        return Calibration(*line)
+        return line
+    found, truth = ({name: x[is_gamma] for name, x in xs.items()} for xs in (found, truth))
+    miss = truth["source"] - found["source"]
+    if kind != "stereo":
+        sided = np.isfinite(found["side_logit"])
+        step, logit = (found["other_source"] - found["source"])[sided], found["side_logit"][sided]
+        right = (miss[sided] * step).sum(1) < (step * step).sum(1) / 2
+        both = np.r_[logit, -logit], np.r_[right, ~right], np.full(2 * len(logit), 0.5)
+        line = replace(line, side_slope=_logit_line(*both)[0])
 
     def factor(ratios: np.ndarray) -> float:
-        return float(np.quantile(abs(ratios[truth["is_gamma"] == 1]), COVERAGE))
+        return float(np.quantile(abs(ratios), COVERAGE))
 
-    miss, covariance = found["source"] - truth["source"], found["source_covariance"]
-    distance2 = np.einsum("ni,nij,nj->n", miss, np.linalg.pinv(covariance), miss)
+    regions = line.regions(found, kind)
+    distance2 = np.einsum("ni,nij,nj->n", miss, np.linalg.pinv(regions["covariance"]), miss)
     core_sigma = np.sqrt(np.einsum("nii->ni", found["core_covariance"]))
-    return Calibration(
-        *line,
-        radius=factor(np.hypot(*miss.T) / containment_radius(covariance)),
-        ellipse=math.sqrt(factor(distance2) / _ELLIPSE),
+    return replace(
+        line,
+        radius=factor(np.hypot(*miss.T) / regions["radius"]),
+        ellipse=math.sqrt(factor(distance2) / ELLIPSE),
         energy=factor(
             np.expm1(truth["log_energy"] - found["log_energy"]) / found["log_energy_scale"]
         ),
@@ -68,12 +103,12 @@ def calibrate(estimates: Estimates, labels: Labels) -> Calibration:
     )
 
 
-def _logit_line(logit: np.ndarray, is_gamma: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+def _logit_line(logit: np.ndarray, is_true: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
     """Fit Platt's scaling."""
     from scipy.optimize import minimize
 
     def cost(line: np.ndarray) -> float:
-        margins = (line[0] * logit + line[1]) * (2 * is_gamma - 1)
+        margins = (line[0] * logit + line[1]) * (2 * is_true - 1)
         return weight @ np.logaddexp(0, -margins) + _PULL * ((line[0] - 1) ** 2 + line[1] ** 2)
 
     slope, offset = minimize(cost, [1, 0], bounds=[(_LEAST_SLOPE, None), (None, None)]).x

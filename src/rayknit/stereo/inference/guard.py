@@ -12,6 +12,7 @@ from rayknit.stereo.events.selection import bright_images, good_images
 from rayknit.stereo.events.site import Site
 from rayknit.stereo.events.subarray import Subarray
 from rayknit.stereo.inference import checks, shift
+from rayknit.stereo.inference.pixel_checks import pixel_checks
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,9 @@ class Guard:
             if outside := self._known.mismatch(events, bright):
                 self._found("range", outside)
             self._checked.add(conditions)
+        if self._known.one_telescope and len(self._subarray.ids_in(events.array)) > 1:
+            cause = "The model was trained on a single telescope, and knows no array."
+            self._found("array", f"{cause} Choose one with --telescopes.")
         self._waiting.append(events)
         self._n_events += len(events)
         if may_wait and len(self._waiting) < min(self._n_events // 4, _MOST_WAITING):
@@ -98,7 +102,7 @@ class Guard:
             else:
                 found = list(checks.self_consistency(events, self._known.site.altitude_m))
                 found += checks.against_training(events, kinds[events.telescope], self._trained)
-            self._judge(found, events, kinds)
+            self._judge([*found, *pixel_checks(events, self._known)], events, kinds)
 
     def _judge(self, found: list[checks.Check], events: Events, kinds: np.ndarray) -> None:
         causes, values, limit, spread = map(np.array, zip(*found, strict=True))

@@ -48,6 +48,8 @@ def current_moments(moments: np.ndarray) -> np.ndarray:
 def current_header(file: ModelFile) -> dict[str, Any]:
     """Return a stereo model's header as this rayknit would write it."""
     header = file.header
+    if stereo := (steps := header["preprocessing"]).get("calibration"):
+        header = header | {"preprocessing": steps | {"calibrations": {"stereo": stereo}}}
     if header["format_version"] > 1:
         return header
     known, features = header["training_range"], header["features"]

@@ -15,14 +15,14 @@ from rayknit.learn import choose_device, find_model, read_model, save_model
 from rayknit.output import PathLike, sha256
 from rayknit.stereo.events import frames
 from rayknit.stereo.events.batch import Events
-from rayknit.stereo.events.domain import TrainingRange
+from rayknit.stereo.events.domain import Cleaning, TrainingRange
 from rayknit.stereo.events.encoding import Encoding, encode
 from rayknit.stereo.events.graphs import LENGTH_UNIT_M
 from rayknit.stereo.events.prediction import Prediction
 from rayknit.stereo.events.selection import enough_images
 from rayknit.stereo.events.subarray import Efficiency, Subarray, Telescopes, describe_telescopes
 from rayknit.stereo.inference import shift
-from rayknit.stereo.inference.calibration import Calibration, containment_radius
+from rayknit.stereo.inference.calibration import Calibration, kinds, of_events, probability
 from rayknit.stereo.inference.guard import Guard
 from rayknit.stereo.inference.migration import OLD_FEATURES, current_header, current_moments
 from rayknit.stereo.networks import NETWORKS
@@ -41,6 +41,8 @@ class Model(Summarised):
 
     Attributes
     ----------
+    calibrations
+        For each of the `calibration.kinds` of event.
     training_showers
         The sorted fingerprints of all showers in the training files, and in those of any model
         that the training started from.
@@ -60,7 +62,7 @@ class Model(Summarised):
     network: Network
     settings: Settings
     training_range: TrainingRange
-    calibration: Calibration
+    calibrations: dict[str, Calibration]
     training_showers: np.ndarray
     image_moments: np.ndarray
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -81,6 +83,11 @@ class Model(Summarised):
         """The image parameters that the model reads."""
         return self.network.inputs.columns
 
+    @property
+    def cleaning(self) -> Cleaning | None:
+        """What `EventFile.read` needs to give events the pixels that the model reads, if any."""
+        return self.training_range.cleaning
+
     def using(
         self,
         telescopes: Telescopes | None = None,
@@ -95,18 +102,23 @@ class Model(Summarised):
             The ids of those that take part, as numbers or as text such as ``"1-4,19"``. At first
             those chosen in training, or else all.
         min_telescopes
-            The number of good images that an event needs. At first that of the training.
+            The number of good images that an event needs. At first that given in training, or
+            else two, and one for a single telescope.
         efficiency
             The light that the telescopes collect, as a share of the simulation's: one number, a
             mapping from ids to numbers, or text such as ``"0.9,1-4=0.8"``.
         """
         subarray = self.subarray.changed(telescopes, min_telescopes, efficiency)
-        if subarray.min_telescopes < self.settings.min_telescopes:
-            raise InputError(
-                f"The model was trained on events with {self.settings.min_telescopes} good images "
-                f"or more, and knows none with {subarray.min_telescopes}."
-            )
+        if subarray.min_telescopes:
+            self._check_least(subarray.min_telescopes)
         return replace(self, subarray=subarray)
+
+    def _check_least(self, least: int) -> None:
+        if least < (known := self.settings.min_telescopes or self.network.least_images):
+            raise InputError(
+                f"The model was trained on events with {known} good images or more, and knows "
+                f"none with {least}."
+            )
 
     def guard(self, name: str = "") -> Guard:
         """Return what refuses a file's events, batch by batch, unless they fit this model."""
@@ -115,6 +127,7 @@ class Model(Summarised):
 
     def encode(self, events: Events) -> Encoding:
         """Build the graphs of some events, and refuse events that do not fit the model."""
+        self._check_least(self.subarray.least(events.array))
         if not self.allow_mismatch:
             self.guard().add(events)
         unlabelled = replace(events, truth=None)
@@ -129,36 +142,55 @@ class Model(Summarised):
         # The network knows nothing of other air masses, so it is told the nearest known one.
         known = graphs.log_air_mass.clamp(*np.log(self.training_range.air_mass))
         estimates = self.network.estimate(replace(graphs, log_air_mass=known))
-        found = {name: values.double().numpy() for name, values in estimates.items()}
-        found["log_energy"] -= np.log(encoding.efficiency)
-        per_event = self._event_columns(found, encoding.frames)
-        valid = np.isfinite(per_event["alt_deg"] + per_event["energy_tev"] + per_event["gammaness"])
-        rows = np.flatnonzero(encoding.events)[valid]
-        prediction.is_valid[rows] = True
-        for name, values in per_event.items():
-            getattr(prediction, name)[rows] = values[valid]
+        for kind, chosen in kinds(graphs).items():
+            if chosen.any():
+                found = of_events(estimates, chosen)
+                found["log_energy"] -= np.log(encoding.efficiency[chosen])
+                columns = self._event_columns(found, encoding.frames[chosen], kind)
+                valid = np.isfinite(
+                    columns["alt_deg"] + columns["energy_tev"] + columns["gammaness"]
+                )
+                rows = np.flatnonzero(encoding.events)[chosen][valid]
+                prediction.is_valid[rows] = True
+                for name, values in columns.items():
+                    getattr(prediction, name)[rows] = values[valid]
         prediction.image_used[:] = encoding.images & prediction.is_valid[events.event]
-        if "image_source" in found:
+        if "image_source" in estimates:
             node_frames = encoding.frames.repeat(graphs.sizes.numpy(), axis=0)
-            sources = frames.alt_az(frames.directions(node_frames, found["image_source"]))
+            offsets = estimates["image_source"].double().numpy()
+            sources = frames.alt_az(frames.directions(node_frames, offsets))
             prediction.image_source_deg[encoding.images] = np.stack(sources, axis=1)
-            prediction.image_weight[encoding.images] = found["image_weight"]
+            prediction.image_weight[encoding.images] = estimates["image_weight"].numpy()
+        if "pixel_weight" in estimates and events.pixels:
+            read = encoding.images.repeat(events.pixels.counts)
+            prediction.pixel_weight[read] = estimates["pixel_weight"].numpy()
         return prediction
 
-    def _event_columns(self, found: dict[str, np.ndarray], frame: np.ndarray) -> dict[str, Any]:
-        scales = self.calibration
+    def _event_columns(
+        self, found: dict[str, np.ndarray], frame: np.ndarray, kind: str
+    ) -> dict[str, Any]:
+        scales = self.calibrations[kind]
         direction = frames.directions(frame, found["source"])
         alt, az = frames.alt_az(direction)
         energy = np.exp(found["log_energy"])
-        logit = scales.logit_slope * found["logit"] + scales.logit_offset
-        gammaness = np.exp(-np.logaddexp(0, -logit))
+        gammaness = probability(scales.logit_slope * found["logit"] + scales.logit_offset)
         columns = {"alt_deg": alt, "az_deg": az, "energy_tev": energy, "gammaness": gammaness}
         if "source_covariance" not in found:
             return columns
         tangents = frame[:, :2].mT
         to_sky = frames.frame_at(alt, az)[:, :2] @ tangents
         to_sky /= np.linalg.norm(direction, axis=1)[:, None, None]
-        covariance = to_sky @ found["source_covariance"] @ to_sky.mT
+        on_sky = {"source_covariance": to_sky @ found["source_covariance"] @ to_sky.mT}
+        if kind != "stereo":
+            other = np.column_stack(frames.alt_az(frames.directions(frame, found["other_source"])))
+            columns["other_source_deg"] = np.where(
+                np.isinf(found["side_logit"])[:, None], np.nan, other
+            )
+            on_sky["other_covariance"] = to_sky @ found["other_covariance"] @ to_sky.mT
+            on_sky |= {
+                x: np.einsum("nij,nj->ni", to_sky, found[x]) for x in ("source", "other_source")
+            }
+        regions = scales.regions(found | on_sky, kind)
         # The core slides from the tilted plane to the ground along the shower's axis.
         slope = direction[:, :2] / direction[:, 2:]
         to_ground = LENGTH_UNIT_M * (tangents[:, :2] - slope[:, :, None] * tangents[:, 2:])
@@ -166,8 +198,9 @@ class Model(Summarised):
         height = LENGTH_UNIT_M / np.radians(found["inverse_depth"]) * direction[:, 2]
         site_m = self.training_range.site.altitude_m
         return columns | {
-            "direction_covariance_deg2": scales.ellipse**2 * covariance,
-            "ang_distance_uncert_deg": scales.radius * containment_radius(covariance),
+            "direction_covariance_deg2": regions["covariance"],
+            "ang_distance_uncert_deg": regions["radius"],
+            "side_probability": regions["side_probability"],
             "energy_uncert_tev": scales.energy * found["log_energy_scale"] * energy,
             "core_m": np.einsum("nij,nj->ni", to_ground, found["core"]),
             "core_uncert_m": scales.core * np.sqrt(core_variance),
@@ -187,7 +220,7 @@ class Model(Summarised):
             "network": self.network.name,
             "architecture": self.settings,
             "features": {"columns": self.features, "inputs": list(self.network.inputs.features)},
-            "preprocessing": {"calibration": self.calibration, "monitored": shift.MONITORED},
+            "preprocessing": {"calibrations": self.calibrations, "monitored": shift.MONITORED},
             "training_range": self.training_range,
             "provenance": self.provenance,
         }
@@ -208,7 +241,10 @@ class Model(Summarised):
         }
         if (chosen := self.subarray) != Subarray():
             ids = describe_telescopes(chosen.telescopes) if chosen.telescopes else "all"
-            lines["subarray"] = f"telescopes {ids}, with {enough_images(chosen.min_telescopes)}"
+            least = (
+                f", with {enough_images(chosen.min_telescopes)}" if chosen.min_telescopes else ""
+            )
+            lines["subarray"] = f"telescopes {ids}{least}"
         if earlier := self.provenance.get("started_from"):
             lines["started from"] = earlier["name"] or "a model that was not saved"
         if figures := self.provenance.get("validation"):
@@ -246,7 +282,7 @@ def load_model(
     *,
     allow_mismatch: bool = False,
 ) -> Model:
-    """Read a model from its file, or the shipped ``"geant4-north"``. Nothing is unpickled.
+    """Read a model from its file, or a shipped one by its name. Nothing is unpickled.
 
     Parameters
     ----------
@@ -267,7 +303,8 @@ def load_model(
         weights = {name.removeprefix("network."): value for name, value in tensors.items()}
         network.load_state_dict(weights, assign=True)
         known = from_dict(TrainingRange, header["training_range"])
-        calibration = from_dict(Calibration, header["preprocessing"]["calibration"])
+        factors = header["preprocessing"]["calibrations"]
+        calibrations = {kind: from_dict(Calibration, values) for kind, values in factors.items()}
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(
@@ -280,5 +317,5 @@ def load_model(
             path.name,
         )
     subarray = settings.subarray()
-    learnt = network.to(target).eval(), settings, known, calibration, showers, moments
+    learnt = network.to(target).eval(), settings, known, calibrations, showers, moments
     return Model(*learnt, header["provenance"], path, file.sha256, allow_mismatch, subarray)

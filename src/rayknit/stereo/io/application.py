@@ -153,7 +153,7 @@ class _Job:
         ):
             images, n_valid = ImageCounts(model.settings.preset), 0
             guard, unguarded = model.guard(path.name), replace(model, allow_mismatch=True)
-            for events in source.chunks(self.chunk_size):
+            for events in source.chunks(self.chunk_size, cleaning=model.cleaning):
                 guard.add(events)
                 encoding = unguarded.encode(events)
                 prediction = model.predict(events, encoding)
@@ -244,7 +244,7 @@ def apply_many(
         job.check_output(target, sources)
         with EventFile(source) as file:
             job.origin(file)
-            first = next(file.chunks(_FIRST_EVENTS))
+            first = next(file.chunks(_FIRST_EVENTS, cleaning=model.cleaning))
         if not job.model.allow_mismatch:
             job.model.guard(source.name).add(first)
         results[target] = job.finished(source, target)

@@ -53,7 +53,7 @@ _FIELDS = {
     "energy_uncert": ("TeV", "distance within which the true energy lies in 68% of events"),
     "prediction": (None, "gammaness: 1 is a gamma ray, 0 a proton"),
     "is_valid": (None, "whether the event could be reconstructed"),
-    "goodness_of_fit": (None, "not estimated"),
+    "goodness_of_fit": (None, "of a direction from one image, the probability of the chosen side"),
     "telescopes": (None, "the telescopes used, as a mask in the order of the array"),
 }
 UNITS = {field: unit for field, (unit, _) in _FIELDS.items() if unit}
@@ -96,7 +96,9 @@ def dl2_fields(events: Events, prediction: Prediction) -> dict[str, dict[str, np
     energy = {"energy": prediction.energy_tev, "energy_uncert": prediction.energy_uncert_tev}
     groups = zip(SUFFIXES, [geometry, energy, {"prediction": prediction.gammaness}], strict=True)
     common = {"is_valid": valid, "goodness_of_fit": unknown, "telescopes": telescopes}
-    return {group: fields | common for group, fields in groups}
+    found = {group: fields | common for group, fields in groups}
+    found["geometry"]["goodness_of_fit"] = prediction.side_probability
+    return found
 
 
 def dl2_tables(events: Events, prediction: Prediction, name: str = "Rayknit") -> dict[str, Any]:

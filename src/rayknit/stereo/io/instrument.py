@@ -1,9 +1,12 @@
 """The telescopes and the site that a ctapipe file describes."""
 
+from functools import cache
+
 import numpy as np
 
 from rayknit.errors import InputError
 from rayknit.stereo.events.batch import Array
+from rayknit.stereo.events.pixels import Camera
 from rayknit.stereo.events.site import SIMULATION_UNITS, Site
 from rayknit.stereo.io.tables import TableFile
 
@@ -42,6 +45,24 @@ def read_array(file: TableFile, n_flags: int) -> Array:
         areas[rows["optics_index"]].astype(float),
         np.array([pixels[camera] for camera in rows["camera_index"]]),
     )
+
+
+def read_cameras(file: TableFile) -> list[Camera]:
+    """Return each telescope's camera, at the effective focal length where the file has one."""
+    rows, optics = file.table(_LAYOUT).read(), file.table(f"{_TELESCOPES}/optics")
+    effective, equivalent = (
+        optics.convert(optics.read(), f"{kind}_focal_length", "m")
+        for kind in ("effective", "equivalent")
+    )
+    focal_length = np.where(effective > 0, effective, equivalent)[rows["optics_index"]]
+
+    @cache
+    def camera(index: int, focal_length_m: float) -> Camera:
+        table = file.table(f"{_TELESCOPES}/camera/geometry_{index}")
+        x, y = (table.convert(table.read(), f"pix_{axis}", "m") for axis in "xy")
+        return Camera.from_focal_plane(x, y, focal_length_m)
+
+    return list(map(camera, rows["camera_index"], focal_length))
 
 
 def array_name(file: TableFile) -> str:

@@ -1,5 +1,7 @@
 """Matches a file's tables to its trigger table by id, and refuses those that do not follow it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rayknit.errors import InputError
@@ -37,6 +39,21 @@ class Cursor:
             if len(rows) < size or (event < 0).any():
                 break
             size *= 2
+        return self._leading(rows, event, last)
+
+    def blocks(self, index: EventIndex, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield what `take` returns, about `size` rows at a time."""
+        while True:
+            # Reading in step with the file's compressed chunks unpacks each of them once.
+            stop = self.table.chunk_end(self._position + size)
+            rows = self.table.read(self._position, stop)
+            yield self._leading(rows, index.rows(*ids_of(rows)), last=False)
+            if self._position < stop:
+                return
+
+    def _leading(
+        self, rows: np.ndarray, event: np.ndarray, last: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         n_rows = int(np.argmax(np.append(event, -1) < 0))
         steps = np.diff(event[:n_rows])
         if (steps == 0).any():

@@ -44,7 +44,7 @@ class Origin:
         """Describe the use of a model on an array."""
         ids = subarray.ids_in(array)
         efficiency = tuple(subarray.efficiency_of(ids).tolist())
-        return cls(model or "", sha256 or "", ids, subarray.min_telescopes, efficiency)
+        return cls(model or "", sha256 or "", ids, subarray.least(array), efficiency)
 
     @property
     def subarray(self) -> Subarray:

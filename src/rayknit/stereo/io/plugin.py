@@ -15,6 +15,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 from ctapipe import containers
+from ctapipe.coordinates import TelescopeFrame
 from ctapipe.core import ToolConfigurationError
 from ctapipe.reco import ReconstructionProperty, Reconstructor
 from traitlets import Any as Anything
@@ -23,11 +24,13 @@ from traitlets import Bool, CInt, CUnicode
 from rayknit.errors import InputError
 from rayknit.stereo.events import batch
 from rayknit.stereo.events.batch import PARAMETERS, Array, Events
+from rayknit.stereo.events.pixels import Camera, Pixels
 from rayknit.stereo.events.prediction import Prediction
 from rayknit.stereo.events.selection import bright_images, good_images, stereo_events
 from rayknit.stereo.events.site import SIMULATION_UNITS, Site
 from rayknit.stereo.inference.guard import Guard
 from rayknit.stereo.io.dl2 import SUFFIXES, UNITS, dl2_fields, dl2_tables
+from rayknit.stereo.io.images import PixelReader
 from rayknit.stereo.io.origin import Origin
 from rayknit.stereo.io.reader import EventFile
 
@@ -106,6 +109,15 @@ class RayknitReconstructor(Reconstructor):
         return Array.from_subarray(self.subarray)
 
     @cached_property
+    def _cameras(self) -> dict[int, Camera]:
+        cameras = {}
+        for kind in self.subarray.telescope_types:
+            geometry = kind.camera.geometry.transform_to(TelescopeFrame())
+            camera = Camera(np.c_[geometry.pix_x.to_value(u.deg), geometry.pix_y.to_value(u.deg)])
+            cameras |= dict.fromkeys(self.subarray.get_tel_ids_for_type(kind), camera)
+        return cameras
+
+    @cached_property
     def _guard(self) -> Guard:
         return replace(self._model, allow_mismatch=self.allow_mismatch).guard()
 
@@ -133,7 +145,8 @@ class RayknitReconstructor(Reconstructor):
     def _predict(self, events: Events) -> Prediction:
         import torch
 
-        if not stereo_events(events, good_images(events)).any():
+        least = self._model.subarray.least(events.array)
+        if not stereo_events(events, good_images(events), least).any():
             return Prediction.empty(events)
         if self.n_jobs and self.n_jobs > 0:
             torch.set_num_threads(self.n_jobs)
@@ -157,7 +170,7 @@ class RayknitReconstructor(Reconstructor):
             ]
         rows = np.array([self.subarray.tel_indices[tel_id] for tel_id in seen], int)
         shower = event.simulation and event.simulation.shower
-        return Events(
+        events = Events(
             self._array,
             np.array([event.index.obs_id], np.int64),
             np.array([event.index.event_id], np.int64),
@@ -166,6 +179,23 @@ class RayknitReconstructor(Reconstructor):
             site=self._site,
             simulated_hadrons=bool(shower and int(shower.shower_primary_id) in _HADRON_IDS),
         )
+        return replace(events, pixels=self._pixels(event, events))
+
+    def _pixels(self, event: containers.ArrayEventContainer, events: Events) -> Pixels | None:
+        if not (cleaning := self._model.cleaning):
+            return None
+        thresholds, parts = cleaning.thresholds_of(self._array)[events.telescope], []
+        for row in np.flatnonzero(bright_images(events) & np.isfinite(thresholds)):
+            tel_id = int(self._array.tel_id[events.telescope[row]])
+            charge, time = event.dl1.tel[tel_id].image, event.dl1.tel[tel_id].peak_time
+            if charge is None or time is None:
+                raise InputError(
+                    f"Telescope {tel_id} has image parameters and no pixels, which this model "
+                    "reads. Start from a file with images or waveforms."
+                )
+            chosen = self._cameras[tel_id].choose(charge[None], time[None], thresholds[row])
+            parts.append((np.array([row]), chosen))
+        return Pixels.gather(len(events.event), parts)
 
     def _queried(self, event: containers.ArrayEventContainer, events: Events) -> Events:
         """Leave out the images that fail the quality query."""
@@ -235,6 +265,12 @@ class TableReconstructor(RayknitReconstructor):
             file.image_tables()
             return {"site": file.site, "simulated_hadrons": file.simulated_hadrons}
 
+    @cached_property
+    def _pixel_reader(self) -> PixelReader | None:
+        """The tool loads no pixels, so they are read beside it, chunk by chunk."""
+        cleaning = self._model.cleaning
+        return cleaning and PixelReader(EventFile(self.parent.input_url), self._array, cleaning)
+
     def predict_table(self, telescope: Any, table: Table) -> dict[Any, Table]:
         """Estimate nothing for a single telescope: the network runs in the combining step."""
         return {}
@@ -248,6 +284,8 @@ class TableReconstructor(RayknitReconstructor):
                 "rows. rayknit stereo apply replaces it."
             )
         events = replace(Events.from_images(self._array, _with_pointing(images)), **self._origin)
+        if self._pixel_reader:
+            events = replace(events, pixels=self._pixel_reader.read(events))
         self._guard.add(events)
         rows = dl2_tables(events, self._predict(events))[f"{self._state['group']}/{self.prefix}"]
         table = Table(rows, meta=self._attributes)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -14,7 +15,8 @@ from rayknit.errors import InputError
 from rayknit.output import PathLike
 from rayknit.stereo.events import batch, frames
 from rayknit.stereo.events.batch import EventIndex, Events, Truth, describe_ids
-from rayknit.stereo.events.domain import distinct_pointings
+from rayknit.stereo.events.domain import Cleaning, distinct_pointings
+from rayknit.stereo.io.images import PixelReader
 from rayknit.stereo.io.instrument import read_array, read_site
 from rayknit.stereo.io.matching import KEYS, Cursor, check_distinct, check_whole, ids_of, masks_of
 from rayknit.stereo.io.pointing import find_pointing
@@ -138,16 +140,22 @@ class EventFile(TableFile):
         along = np.sqrt((h_max_m**2 - (core_m**2).sum(1) + ahead**2).clip(0)) - ahead
         return along * np.sin(alt) + self.site.altitude_m
 
-    def read(self, truth: bool = False) -> Events:
-        """Return all the events."""
-        return Events.concatenate(list(self.chunks(truth=truth)))
+    def read(self, truth: bool = False, cleaning: Cleaning | None = None) -> Events:
+        """Return all the events. See `chunks`."""
+        return Events.concatenate(list(self.chunks(truth=truth, cleaning=cleaning)))
 
-    def chunks(self, size: int = CHUNK_SIZE, truth: bool = False) -> Iterator[Events]:
-        """Yield the events in the order of the trigger table, `size` at a time."""
+    def chunks(
+        self, size: int = CHUNK_SIZE, truth: bool = False, cleaning: Cleaning | None = None
+    ) -> Iterator[Events]:
+        """Yield the events in the order of the trigger table, `size` at a time.
+
+        With a model's `cleaning` they have the pixels that this model reads.
+        """
         if size < 1:
             raise InputError(f"The chunk size must be at least 1, not {size}.")
         cursors = {index: Cursor(table) for index, table in self.image_tables().items()}
         showers = self._showers() if truth else None
+        pixels = cleaning and PixelReader(self, self.array, cleaning)
         pointings = {index: find_pointing(self, self.array.tel_id[index]) for index in cursors}
         for start in range(0, len(self), size):
             trigger, last = self._trigger.read(start, start + size), start + size >= len(self)
@@ -170,7 +178,8 @@ class EventFile(TableFile):
             )
             known = _truth(showers, index, trigger, last) if showers else None
             origin = self.site, self.simulated_hadrons
-            yield Events(self.array, obs_id, event_id, *images, known, seconds, types, *origin)
+            events = Events(self.array, obs_id, event_id, *images, known, seconds, types, *origin)
+            yield replace(events, pixels=pixels.read(events)) if pixels else events
 
     def image_tables(self) -> dict[int, Table]:
         """Return the image parameters by each telescope's row in `array`, or refuse the file."""

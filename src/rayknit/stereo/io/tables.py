@@ -29,6 +29,7 @@ class Table:
         self._dtype, self._file_type = dataset.dtype, dataset.id.get_type()
         self._length = dataset.shape[0] if dataset.ndim == 1 else 0
         self._known: dict[tuple[str, str], str | None] = {}
+        self._scales: dict[str, list[float]] = {}
         self.names: tuple[str, ...] = self._dtype.names or ()
         if not self.names or dataset.ndim != 1 or self._dtype.hasobject:
             raise InputError(f"{self.label} is not one of ctapipe's tables.")
@@ -63,6 +64,10 @@ class Table:
                 raise InputError(f"{self.label} is damaged ({error}).") from None
         return rows
 
+    def chunk_end(self, row: int) -> int:
+        """Round a row up to the start of one of the table's stored chunks."""
+        return row + -row % (self._dataset.chunks or (1,))[0]
+
     def blocks(self) -> Iterator[np.ndarray]:
         """Yield all the rows, in blocks that fit in memory."""
         return (self.read(row, row + _BLOCK_ROWS) for row in range(0, len(self), _BLOCK_ROWS))
@@ -94,6 +99,35 @@ class Table:
             raise InputError(
                 f"Column {name} of {self.label} is in {own}, which is no {unit}."
             ) from None
+
+    def decoded(self, rows: np.ndarray, name: str, chosen: np.ndarray) -> np.ndarray:
+        """Return a column of some `rows` in single precision, also one of scaled integers."""
+        stored = rows[name][chosen]
+        values = stored.astype(np.float32, copy=False)
+        if stored.dtype.kind == "f":
+            return values
+        scale, offset, *special = self._fixed_point(name)
+        values -= offset
+        values /= scale
+        # The codes for what is not finite lie at the ends of the integers' range.
+        if stored.max(initial=0) in special or stored.min(initial=0) in special:
+            values[np.isin(stored, special)] = np.nan
+        return values
+
+    def _fixed_point(self, name: str) -> list[float]:
+        if name not in self._scales:
+            keys = (
+                "TRANSFORM_SCALE",
+                "TRANSFORM_OFFSET",
+                "NAN_VALUE",
+                "POSINF_VALUE",
+                "NEGINF_VALUE",
+            )
+            found = [self.number(f"CTAFIELD_{self.names.index(name)}_{key}") for key in keys]
+            if not found[0] > 0 or np.isnan(found[1]):
+                raise InputError(f"Column {name} of {self.label} holds integers, and no scale.")
+            self._scales[name] = found
+        return self._scales[name]
 
     def seconds(self, rows: np.ndarray, name: str = "time") -> np.ndarray:
         """Return a column of times in seconds of TAI since 1970, from either format."""
@@ -238,8 +272,13 @@ def append_rows(dataset: h5py.Dataset, rows: np.ndarray) -> None:
     """Add rows, laid out as the table's own are, to its end."""
     start = dataset.shape[0]
     dataset.id.set_extent((start + len(rows),))
+    write_rows(dataset, start, rows)
+    dataset.attrs["NROWS"] = np.int64(start + len(rows))
+
+
+def write_rows(dataset: h5py.Dataset, start: int, rows: np.ndarray) -> None:
+    """Replace a table's rows from `start` on."""
     space = dataset.id.get_space()
     space.select_hyperslab((start,), (len(rows),))
     memory = h5py.h5s.create_simple((len(rows),))
     dataset.id.write(memory, space, np.ascontiguousarray(rows), mtype=dataset.id.get_type())
-    dataset.attrs["NROWS"] = np.int64(start + len(rows))

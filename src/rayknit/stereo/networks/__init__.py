@@ -4,10 +4,17 @@ from rayknit.errors import InputError
 from rayknit.stereo.networks.base import Network
 from rayknit.stereo.networks.geometric.all_sky import AllSkyNetwork
 from rayknit.stereo.networks.geometric.network import GeometricNetwork
+from rayknit.stereo.networks.pixels.network import PixelNetwork
 from rayknit.stereo.networks.stereograph import ReleasedStereograph, Stereograph
 
 #: All that a model file can name. A preset trains the last of its networks.
-NETWORKS: list[type[Network]] = [GeometricNetwork, AllSkyNetwork, Stereograph, ReleasedStereograph]
+NETWORKS: list[type[Network]] = [
+    GeometricNetwork,
+    AllSkyNetwork,
+    PixelNetwork,
+    Stereograph,
+    ReleasedStereograph,
+]
 
 
 def network_of(preset: object) -> type[Network]:

@@ -18,8 +18,13 @@ from rayknit.stereo.events.graphs import Graphs, Labels
 #: A network's results, in the frames of the events. All give ``source`` (n_events, 2) in degrees,
 #: ``log_energy`` and ``logit``. Some also give ``source_covariance``, ``core``,
 #: ``core_covariance``, ``log_energy_scale`` and ``inverse_depth``, and for each node
-#: ``image_source`` and ``image_weight``.
+#: ``image_source`` and ``image_weight``. One that takes single images gives ``other_source``,
+#: ``other_covariance`` and ``side_logit``, which is infinite for other events. One that reads
+#: pixels gives ``pixel_weight``.
 Estimates = dict[str, Tensor]
+
+#: Errors follow Student-t distributions. Few degrees give the long tails of badly seen showers.
+DEGREES_OF_FREEDOM = 4
 
 # The pairs of nodes in one pass: the fastest measured on a CPU, and enough to keep a GPU busy.
 _CPU_TILE, _GPU_TILE = 24_000, 500_000
@@ -43,6 +48,8 @@ class Network(nn.Module, ABC):
     latest_inputs, inputs
         What a new model reads, and what this one does. A stored model keeps the features that it
         was trained with, so features can be added at any time.
+    least_images
+        The fewest images that it can reconstruct an event from.
     """
 
     name: ClassVar[str]
@@ -50,6 +57,7 @@ class Network(nn.Module, ABC):
     recipe: ClassVar[Mapping[str, Any]] = {}
     search_space: ClassVar[Mapping[str, Range | Sequence[int]]] = {}
     latest_inputs: ClassVar[Inputs]
+    least_images: ClassVar = 2
 
     feature_mean: Tensor
     feature_scale: Tensor

@@ -1,4 +1,4 @@
-"""Two operations that PyTorch does slowly on the CPU, each with a kernel for inference there.
+"""Operations that PyTorch does slowly on the CPU, each with a kernel for inference there.
 
 The kernels know no network, and keep no copy of any weights. They treat all rows alike, so that an
 event's result does not depend on its companions, not by a bit.
@@ -76,6 +76,27 @@ def _solve(equations: np.ndarray, sizes: np.ndarray, prior: Any, out: np.ndarray
             for j in range(n + 1):
                 out[graph, i, j] = normal[i, j]
         first += size
+
+
+def summed_products(left: Tensor, right: Tensor, group: Tensor, n_groups: int) -> Tensor:
+    """Add up the outer products of rows, (n, a) and (n, b), by `group`: (n_groups, a, b)."""
+    sums = left.new_zeros(n_groups, left.size(1), right.size(1))
+    if left.is_cpu and not torch.is_grad_enabled() and right.size(1) % LANES == 0:
+        rows = (tensor.contiguous().numpy() for tensor in (left, right, group))
+        _add_products(*rows, sums.numpy())
+        return sums
+    return sums.index_add_(0, group, left[:, :, None] * right[:, None])
+
+
+@kernel
+def _add_products(left: np.ndarray, right: np.ndarray, group: np.ndarray, sums: np.ndarray) -> None:
+    (n_left, n_right), n_groups = sums.shape[1:], len(sums)
+    for row in range(min(len(left), len(right), len(group))):
+        for column in range(0, n_right * (0 <= group[row] < n_groups), LANES):
+            factor = load(right, row * n_right + column)
+            for line in range(n_left):
+                at = (group[row] * n_left + line) * n_right + column
+                store(sums, at, load(sums, at) + factor * left[row, line])
 
 
 class Dense(nn.Linear):

@@ -18,7 +18,6 @@ from rayknit.core.settings import (
 from rayknit.errors import InputError
 from rayknit.learn import Optimisation
 from rayknit.output import PathLike
-from rayknit.stereo.events.selection import MIN_IMAGES
 from rayknit.stereo.events.subarray import Subarray, telescope_ids
 from rayknit.stereo.networks import network_of
 from rayknit.stereo.networks.base import Network
@@ -41,7 +40,8 @@ class Settings:
     Attributes
     ----------
     preset
-        Which network, features and recipe to use: ``default``, ``paper`` or ``paper-released``.
+        Which network, features and recipe to use: ``default``, ``pixels``, ``paper`` or
+        ``paper-released``.
     width, layers
         The number of features of a node, and of graph layers.
     dropout, image_dropout
@@ -54,7 +54,8 @@ class Settings:
         If above 0, keep the best epoch, and stop after this many epochs without a better one.
     telescopes, min_telescopes
         The ids of the telescopes that take part, as numbers or as text such as ``"1-4,19"``, and
-        the number of good images that an event needs. The model keeps both for `apply`.
+        the number of good images that an event needs. The model keeps both for `apply`. Without
+        the second, it learns from events of any size, and `apply` asks an array for two images.
     """
 
     preset: str = "default"
@@ -74,7 +75,7 @@ class Settings:
     validation_share: Annotated[float, within(0.01, 0.5)] = 0.1
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     telescopes: Annotated[tuple[int, ...], BeforeValidator(telescope_ids)] | None = None
-    min_telescopes: int = MIN_IMAGES
+    min_telescopes: int | None = None
 
     def __post_init__(self) -> None:
         self.subarray()

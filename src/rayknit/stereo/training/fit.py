@@ -14,11 +14,12 @@ from rayknit.learn import History, choose_device, fit, seeded
 from rayknit.output import PathLike, new_file, provenance
 from rayknit.stereo.events.graphs import Graphs
 from rayknit.stereo.events.prediction import COVERAGE
-from rayknit.stereo.inference.calibration import calibrate
+from rayknit.stereo.inference.calibration import calibrate, kinds, of_events
 from rayknit.stereo.inference.model import Model, load_model
 from rayknit.stereo.networks.base import Estimates, Network
 from rayknit.stereo.networks.settings import ARCHITECTURE, Settings, settings_for
 from rayknit.stereo.training.dataset import TrainingSet, training_set
+from rayknit.stereo.training.files import CLASSES
 
 _GAMMA_EFFICIENCY = 0.7
 _VALIDATION_PAIRS = 32_768
@@ -41,7 +42,7 @@ def train(
     Parameters
     ----------
     gammas, protons
-        ctapipe files with image parameters and truth.
+        ctapipe files with image parameters and truth, and for the preset ``pixels`` with images.
     settings
         A preset's name, or what `settings_for` returns. By default the preset ``default``, or the
         settings that adapt `start_from`.
@@ -76,11 +77,11 @@ def train(
                 data, settings, target, earlier=earlier, checkpoint=checkpoint, identity=identity
             )
         estimates = network.estimate(data.validation)
-        if not all(values.isfinite().all() for values in estimates.values()):
+        if not all(x.isfinite().all() for name, x in estimates.items() if name != "side_logit"):
             raise InputError("Training diverged. Lower the learning rate.")
         record |= {"history": history, "validation": validation_figures(estimates, data.validation)}
-        calibration = calibrate(estimates, data.validation.labels)
-        trained = data.training_range, calibration, data.showers, data.image_moments
+        calibrations = calibrate(estimates, data.validation)
+        trained = data.training_range, calibrations, data.showers, data.image_moments
         Model(network, settings, *trained, record).save(draft)
     checkpoint.unlink(missing_ok=True)
     return load_model(Path(out), target)
@@ -119,10 +120,11 @@ def fit_network(
         network = settings.new_network(earlier.network if earlier else None)
     (network.adapt_further if earlier else network.adapt)(data.feature_mean, data.feature_std)
     network.to(device)
-    batches = data.batches(settings.batch_size)
+    batches = data.batches(settings.batch_size, device)
 
     def training_loss(step: int) -> Tensor:
-        return network.loss(batches.at(step).thinned_at_random(settings.image_dropout).to(device))
+        graphs = batches.at(step).thinned_at_random(settings.image_dropout)
+        return network.loss(graphs.with_lone_images(data.lone_share) if data.lone_share else graphs)
 
     def validation_loss(network: Network) -> float:
         tiles = data.validation.tiles(_VALIDATION_PAIRS)
@@ -141,11 +143,16 @@ def fit_network(
 
 
 def validation_figures(estimates: Estimates, graphs: Graphs) -> dict[str, float]:
-    """Return the 68% errors of the gamma rays, and the protons that pass with 70% of them."""
-    labels, logit = graphs.labels, estimates["logit"].numpy()
-    is_gamma = labels.is_gamma.bool().numpy()
-    angle = (estimates["source"] - labels.source).norm(dim=1).numpy()
-    energy = (estimates["log_energy"] - labels.log_energy).expm1().abs().numpy()
+    """Return the 68% errors of the gamma rays, and the protons that pass with 70% of them.
+
+    They are those of the events with two good images, if both particles have some.
+    """
+    rows = kinds(graphs)["stereo"]
+    rows = rows | (len(graphs.labels.is_gamma[rows].unique()) < len(CLASSES))
+    found, truth = of_events(estimates, rows), of_events(graphs.labels._asdict(), rows)
+    logit, is_gamma = found["logit"], truth["is_gamma"] == 1
+    angle = np.linalg.norm(found["source"] - truth["source"], axis=1)
+    energy = abs(np.expm1(found["log_energy"] - truth["log_energy"]))
     cut = np.quantile(logit[is_gamma], 1 - _GAMMA_EFFICIENCY)
     return {
         "angle_deg": float(np.quantile(angle[is_gamma], COVERAGE)),

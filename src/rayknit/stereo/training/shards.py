@@ -32,9 +32,8 @@ class Shard:
     def read(self) -> Graphs:
         """Return all the graphs."""
         self._file.seek(0)
-        pieces = [[np.load(self._file) for _ in piece] for piece in self._pieces]
-        columns = map(np.concatenate, zip(*pieces, strict=True))
-        return Graphs.from_tensors([torch.from_numpy(column) for column in columns])
+        pieces = [[torch.from_numpy(np.load(self._file)) for _ in piece] for piece in self._pieces]
+        return Graphs.concatenate(list(map(Graphs.from_tensors, pieces)))
 
 
 class Batches:
@@ -65,5 +64,6 @@ class Batches:
         graphs = self._loaded[shard]
         if (epoch, shard) not in self._rows:
             rows = torch.randperm(len(graphs), generator=piece_generator(self._seed, epoch, shard))
+            rows = rows.to(graphs.sizes.device)
             self._rows = {(epoch, shard): rows.tensor_split(int(self._steps[shard]))}
         return graphs.take(self._rows[epoch, shard][step - ends[place]])

@@ -11,24 +11,28 @@ import torch
 from torch import Tensor
 
 from rayknit.stereo.events.graphs import Graphs
+from rayknit.stereo.events.pixels import LAT, LON, TIME
 from rayknit.stereo.networks.base import Estimates
 from rayknit.stereo.networks.geometric import features
+from rayknit.stereo.networks.geometric.axis_fit import Axes, AxisFit
 from rayknit.stereo.networks.geometric.network import GeometricNetwork
+from rayknit.stereo.networks.geometric.sides import Sides
 
-# The powers of the air mass with which the angle to the source, the impact distance and the energy
-# grow, for equally bright images of Geant4's gamma rays at zenith angles of 20° and 35°.
-_ANGLE, _LENGTH, _ENERGY = -0.25, 1.05, 2.7
+# The powers of the air mass with which the angle to the source, the impact distance, the energy
+# and the pulses' spread in time grow, for equally bright images of Geant4's gamma rays at zenith
+# angles of 20° and 35°.
+_ANGLE, _LENGTH, _ENERGY, _TIME = -0.25, 1.05, 2.7, 0.6
 # The same for the logarithms among the features. The others' powers are below 0.2.
 _FEATURE_POWERS = {
     "log(hillas_length)": -0.2,
     "log(hillas_intensity / area)": 0.2,
     "log(morphology_n_pixels / area)": 0.2,
-    "log(peak_time_std + 0.05)": 0.6,
-    "log(peak_time_max - peak_time_min + 0.1)": 0.6,
+    "log(peak_time_std + 0.05)": _TIME,
+    "log(peak_time_max - peak_time_min + 0.1)": _TIME,
 }
 _ESTIMATE_POWERS = {
-    **dict.fromkeys(["source", "image_source"], _ANGLE),
-    "source_covariance": 2 * _ANGLE,
+    **dict.fromkeys(["source", "other_source", "image_source"], _ANGLE),
+    **dict.fromkeys(["source_covariance", "other_covariance"], 2 * _ANGLE),
     "core": _LENGTH,
     "core_covariance": 2 * _LENGTH,
     "inverse_depth": _ANGLE - _LENGTH,
@@ -40,23 +44,46 @@ _FIELD_UNIT_UT = 40.0
 class AllSkyNetwork(GeometricNetwork):
     """Scales angles, lengths, energies and the field's bending by the air mass, and back.
 
-    It is also told the air mass, and so learns what the scaling leaves over.
+    It is also told the air mass, and so learns what the scaling leaves over. An event with one
+    image goes through twice, with the source on either side.
     """
 
     name, latest_inputs = "all-sky", replace(features.INPUTS, field_unit_ut=_FIELD_UNIT_UT)
-    n_field_terms = 3
+    n_field_terms, n_event_inputs, n_heads, least_images = 3, 3, 7, 1
+
+    def _event_inputs(self, graphs: Graphs) -> list[Tensor]:
+        return [*super()._event_inputs(graphs), graphs.alone.float()]
+
+    def _first_fit(self, axes: Axes, statements: Tensor) -> AxisFit:
+        """One axis crosses nothing, so there the first statements stand in."""
+        if not (single := axes.graphs.sizes == 1).any():
+            return axes.first_fit
+        crossed, stated = axes.first_fit, axes.fit(statements)
+        return crossed._replace(
+            values=stated.values.where(single[:, None], crossed.values),
+            covariance=stated.covariance.where(single[:, None, None], crossed.covariance),
+        )
+
+    def _run(self, graphs: Graphs, told: bool) -> tuple[Estimates, list[AxisFit]]:
+        sides = Sides(graphs)
+        return sides.merged(*self._pass(sides.doubled, sides.backwards), told)
 
     def _at_zenith(self, graphs: Graphs) -> Graphs:
         nodes, labels, log_mass = graphs.nodes, graphs.labels, graphs.exact_log_air_mass
-        of_event = _factors(log_mass, -_ANGLE, -_LENGTH, 1)
-        angle, length, mass = of_event.repeat_interleave(graphs.sizes, dim=0).split(1, dim=1)
+        of_event = _factors(log_mass, -_ANGLE, -_LENGTH, 1, -_TIME)
+        angle, length, mass, time = of_event.repeat_interleave(graphs.sizes, dim=0).split(1, dim=1)
         powers = log_mass.new_tensor([_FEATURE_POWERS.get(n, 0) for n in self.inputs.features])
         # The field bends an electron over a radiation length, which grows as the air thins. Its
         # square, which the network sees, is to grow only linearly where it is large.
         field = nodes.field * mass
         field = field * (field * field).sum(1, keepdim=True).add_(1).sqrt_().sqrt_().reciprocal_()
+        of_image = torch.ones_like(angle).repeat(1, graphs.pixels.shape[1])
+        of_image[:, LON : LAT + 1] = angle
+        of_image[:, TIME : TIME + 1] = time
+        each = of_image.repeat_interleave(nodes.n_pixels, dim=0, output_size=len(graphs.pixels))
         return replace(
             graphs,
+            pixels=graphs.pixels * each,
             nodes=nodes._replace(
                 features=nodes.features
                 - log_mass.repeat_interleave(graphs.sizes)[:, None] * powers,

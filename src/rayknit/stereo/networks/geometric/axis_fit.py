@@ -21,7 +21,7 @@ from rayknit.stereo.networks.operations import least_squares
 #: Six offsets, their six log precisions, the logarithm of k, and how the stretch moves a centroid.
 N_STATEMENTS = 14
 # The usual k, in degrees per 100 m: a shower maximum about 10 km away.
-_TYPICAL_K = 0.6
+TYPICAL_K = 0.6
 # Units in which a statement of order one is a typical one.
 _OFFSET_UNITS = (1.0, 0.2, -1.5, 0.3, 0.2, 0.05)
 _PRECISION_UNITS = (2.0, 5.0, 1.0, 2.0, 3.0, 10.0)
@@ -74,7 +74,7 @@ EDGES = {
     "miss of the centroid": (2, 0),
     "crossing on the sky": (1, 0),
     "crossing on the ground": (0.6, 0),
-    "parallax per baseline": (-4, -4 * _TYPICAL_K),
+    "parallax per baseline": (-4, -4 * TYPICAL_K),
     "parallax across baseline": (8, 0),
     "unusual parallax along": (4, 0),
     "unusual parallax across": (6, 0),
@@ -130,11 +130,16 @@ class Axes:
     first_fit
         The crossing of the axes with their `log_weight`, which nothing learned enters.
     sign : (n_nodes,)
-        -1 where the axis was turned.
+        -1 where the axis was turned. Those in the mask `backwards` point away from the source.
     """
 
     def __init__(
-        self, nodes: Nodes, graphs: PackedGraphs, log_weight: Tensor, tie_break: Tensor
+        self,
+        nodes: Nodes,
+        graphs: PackedGraphs,
+        log_weight: Tensor,
+        tie_break: Tensor,
+        backwards: Tensor | bool = False,
     ) -> None:
         self.graphs, device = graphs, log_weight.device
         vectors = torch.stack([nodes.centroid.T, nodes.foot.T, nodes.axis.T]).contiguous()
@@ -149,9 +154,9 @@ class Axes:
         statements = log_weight.new_zeros(N_STATEMENTS, len(log_weight))
         statements[6:12:2], statements[7:12:2] = _column(_FIRST_ALONG, device), log_weight
         self.first_fit = self.fit(statements)
-        disp, impact = self._levers(self.first_fit)[:, 0].unbind()
-        ahead = disp.add(impact, alpha=_TYPICAL_K).add_(tie_break, alpha=_TIE_BREAK)
-        self.sign = torch.where(ahead < 0, -1.0, 1.0)
+        disp, impact = self.levers(self.first_fit)[:, 0].unbind()
+        ahead = disp.add(impact, alpha=TYPICAL_K).add_(tie_break, alpha=_TIE_BREAK)
+        self.sign = torch.where((ahead < 0) ^ backwards, -1.0, 1.0)
         for odd in rotation, fixed, per_k:
             odd.mul_(self.sign)
 
@@ -163,7 +168,7 @@ class Axes:
         """Solve for each event from `statements` (14, n_nodes)."""
         device = statements.device
         offsets, logarithms, lever = statements.split_with_sizes([6, 7, 1])
-        units = _column((*_PRECISION_UNITS, _TYPICAL_K), device)
+        units = _column((*_PRECISION_UNITS, TYPICAL_K), device)
         positive = logarithms.clamp(-_LOG_LIMIT, _LOG_LIMIT).exp() * units
         weights, k = positive.split_with_sizes([6, 1])
         equations = self._fixed.addcmul(self._per_k, k)
@@ -175,7 +180,7 @@ class Axes:
         covariance, values = solved.split_with_sizes([5, 1], 2)
         return AxisFit(values.squeeze(2), covariance, equations)
 
-    def _levers(self, fit: AxisFit) -> Tensor:
+    def levers(self, fit: AxisFit) -> Tensor:
         """Return the disp and the impact, along and across each axis: (2, 2, n_nodes)."""
         found = fit.values.detach().T[:4].index_select(1, self.graphs.graph_of_node)
         ways = found.view(2, 2, -1).sub_(self._points)
@@ -184,7 +189,7 @@ class Axes:
 
     def residuals(self, fit: AxisFit) -> Tensor:
         """Return the `RESIDUALS`, (n_nodes, 16). No gradient passes through them."""
-        levers = self._levers(fit)
+        levers = self.levers(fit)
         soft = _column(_SOFT_DISP2_AND_IMPACT2, levers.device)
         lengths = (levers * levers).sum(1).add_(soft).sqrt_()
         cosines, sines = (levers / lengths[:, None]).unbind(1)
@@ -213,7 +218,7 @@ class Axes:
             misses * (y[2] / y[2].square().add_(_SOFT_SINE2)),
             (sky * ground).sum(0) / baseline2,
             (x[0] * y[1]).addcmul_(y[0], x[1], value=-1) * baseline2.rsqrt(),
-            sky.add(ground, alpha=_TYPICAL_K),
+            sky.add(ground, alpha=TYPICAL_K),
         ]
         return _scaled(torch.cat(rows), _EDGE_UNITS, len(EDGES))
 
@@ -226,7 +231,7 @@ class Axes:
         moves = moves.index_select(0, event).permute(1, 2, 0).contiguous()
         # In double precision the order of these sums, which depends on the batch, does not show.
         share = (fit.equations[:, None, :5] * moves).double().sum(2).square_().sum((0, 1)).float()
-        lengths = self._levers(fit).square().sum(1).sqrt_()
+        lengths = self.levers(fit).square().sum(1).sqrt_()
         terms = torch.cat([share[None], share * lengths[1] * lengths])
         total, disp, impact = terms.new_zeros(3, len(root)).index_add_(1, event, terms).unbind()
         offset = statements[:2] * _column(_OFFSET_UNITS[:2], event.device)

@@ -44,7 +44,7 @@ class Topology(PackedGraphs):
         self.by_receiver = Groups(self.degrees, self.n_edges)
 
 
-def _normalised(state: Tensor) -> Tensor:
+def normalised(state: Tensor) -> Tensor:
     # Given a weight and a bias, PyTorch takes a faster path.
     width = state.size(1)
     return torch.layer_norm(state, [width], state.new_ones(width), state.new_zeros(width))
@@ -73,7 +73,7 @@ class Layer(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Return the new state, (n_nodes, width), and statements, (14, n_nodes)."""
         state = self.feedback(residuals, state)
-        nodes = _normalised(state)
+        nodes = normalised(state)
         event = graphs.by_event.attend(self.shared(nodes), self.score(nodes))
         messages = graphs.edge_sums(self.own(nodes), self.sent(nodes), slice(None))
         heard = graphs.by_receiver.reduce(self.edge(edges, messages), "mean")
@@ -95,7 +95,7 @@ class Readout(nn.Module):
 
     def forward(self, state: Tensor, residuals: Tensor, graphs: Topology) -> Tensor:
         """Return (n_events, n_out)."""
-        nodes = self.node(torch.cat([_normalised(state), residuals], dim=1))
+        nodes = self.node(torch.cat([normalised(state), residuals], dim=1))
         score, estimate = self.vote(nodes).split_with_sizes([1, 1], dim=1)
         pooled = [
             graphs.by_event.attend(nodes, score),

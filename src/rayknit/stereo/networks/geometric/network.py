@@ -1,21 +1,27 @@
 """The network that has the stereo geometry built in."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from rayknit.core.simd import LANES
 from rayknit.learn.tune import Range
 from rayknit.stereo.events.encoding import Inputs
 from rayknit.stereo.events.graphs import Graphs
-from rayknit.stereo.networks.base import Estimates, Network, class_loss
+from rayknit.stereo.events.pixels import LAT
+from rayknit.stereo.networks.base import DEGREES_OF_FREEDOM, Estimates, Network, class_loss
 from rayknit.stereo.networks.geometric import features
 from rayknit.stereo.networks.geometric.axis_fit import N_STATEMENTS, RESIDUALS, Axes, AxisFit
 from rayknit.stereo.networks.geometric.layers import Layer, Readout, Topology
 from rayknit.stereo.networks.operations import Dense
+
+#: Takes a layer's number, the nodes' state, the last fit and its residuals; returns the state.
+Reader = Callable[[int, Tensor, AxisFit, Tensor], Tensor]
 
 _N_ODD = len(features.ODD)
 _PARTS = {"source": slice(0, 2), "core": slice(2, 4)}
@@ -36,8 +42,6 @@ _PART_WEIGHTS = {"source": 0.5, "core": 0.2}
 _FIXED_SCALE_WEIGHT, _EARLY_LAYER_WEIGHT, _PROTON_WEIGHT, _CLASS_WEIGHT = 0.5, 0.2, 0.15, 2.0
 # The fixed scales: about the 68% errors of the direction, in degrees, and of the log energy.
 _ANGLE_SCALE, _ENERGY_SCALE = 0.1, 0.15
-# Of the Student-t likelihoods. Few give the long tails of badly seen showers.
-_DEGREES_OF_FREEDOM = 4
 
 
 class GeometricNetwork(Network):
@@ -51,6 +55,9 @@ class GeometricNetwork(Network):
     name, preset, latest_inputs = "geometric", "default", features.INPUTS
     #: So many of the field's products tell its line, and from the third on its strength.
     n_field_terms: ClassVar = 2
+    #: The numbers that a node is told about its event, and those read out for energy and errors.
+    n_event_inputs: ClassVar = 2
+    n_heads: ClassVar = 6
     search_space: ClassVar = {
         "width": [48, 64, 96, 128],
         "layers": [3, 4, 5],
@@ -63,12 +70,13 @@ class GeometricNetwork(Network):
     def __init__(self, inputs: Inputs, width: int, layers: int, dropout: float) -> None:
         super().__init__(inputs, width, layers, dropout)
         message = LANES * max(round(_MESSAGE_SHARE * width / LANES), 1)
-        self.input = Dense(len(inputs.features) + 4 + len(RESIDUALS), width, activated=True)
+        n_inputs = len(inputs.features) + 2 + self.n_event_inputs + len(RESIDUALS)
+        self.input = Dense(n_inputs, width, activated=True)
         self.embed = Dense(width, width)
         self.layers = nn.ModuleList(Layer(width, message, dropout) for _ in range(layers))
         self.field = Dense(self.n_field_terms, width, bias=False)
         self.classifier = Readout(width, 1)
-        self.energy_and_errors = Readout(width, 6)
+        self.energy_and_errors = Readout(width, self.n_heads)
 
     def adapt(self, mean: Tensor, std: Tensor) -> None:
         super().adapt(mean, std)
@@ -81,27 +89,45 @@ class GeometricNetwork(Network):
         shape = (_ONE_AND_MARGIN - torch.stack(flaws).clamp_(0, 1)).log_().sum(0)
         return shape.add_(light, alpha=1 / 4).add_(1 - math.log(_TYPICAL_INTENSITY) / 4)
 
+    def _event_inputs(self, graphs: Graphs) -> list[Tensor]:
+        size = _SIZE_FACTOR * graphs.sizes.log() + _SIZE_SHIFT
+        return [size, _AIR_MASS_FACTOR * graphs.log_air_mass]
+
+    def _first_fit(self, axes: Axes, statements: Tensor) -> AxisFit:
+        return axes.first_fit
+
+    def _reader(self, graphs: Graphs, axes: Axes, state: Tensor, found: Estimates) -> Reader:
+        """Return what adds to the nodes' state before each layer, and perhaps to the results."""
+        return lambda number, state, fit, residuals: state
+
     def _first_state(self, graphs: Graphs, nodes: Tensor, axes: Axes, residuals: Tensor) -> Tensor:
         nodes[:, :_N_ODD].mul_(axes.sign[:, None])
         centre = axes.own_frame(graphs.nodes.to_camera_centre).T * _CENTRE_FACTOR
-        size = _SIZE_FACTOR * graphs.sizes.log() + _SIZE_SHIFT
-        of_event = torch.stack([size, _AIR_MASS_FACTOR * graphs.log_air_mass], dim=1)
+        of_event = torch.stack(self._event_inputs(graphs), dim=1)
         of_event = of_event.index_select(0, axes.graphs.graph_of_node)
         return self.embed(self.input(torch.cat([nodes, centre, of_event, residuals], dim=1)))
 
-    def _run(self, graphs: Graphs) -> tuple[Estimates, list[AxisFit]]:
+    def _run(self, graphs: Graphs, told: bool) -> tuple[Estimates, list[AxisFit]]:
+        """Return the results and each layer's fit. If `told`, the labels may settle a choice."""
+        return self._pass(graphs)
+
+    def _pass(
+        self, graphs: Graphs, backwards: Tensor | bool = False
+    ) -> tuple[Estimates, list[AxisFit]]:
         packed, nodes = Topology(graphs.sizes), self.standardised(graphs.nodes.features)
         weight = self._log_axis_weight(graphs.nodes.features)
-        axes = Axes(graphs.nodes, packed, weight, tie_break=nodes[:, :_N_ODD].sum(1))
-        edges, residuals = axes.edges(), axes.residuals(axes.first_fit)
-        state = self._first_state(graphs, nodes, axes, residuals)
+        axes = Axes(graphs.nodes, packed, weight, nodes[:, :_N_ODD].sum(1), backwards)
         # At first each image puts the source and the core one unit along its axis.
-        statements = state.new_zeros(N_STATEMENTS, len(state))
+        statements = nodes.new_zeros(N_STATEMENTS, len(nodes))
         statements[0:3:2] = 1
-        fits = []
+        fit, fits, found = self._first_fit(axes, statements), [], dict[str, Tensor]()
+        edges, residuals = axes.edges(), axes.residuals(fit)
+        state = self._first_state(graphs, nodes, axes, residuals)
+        read = self._reader(graphs, axes, state, found)
         for number, layer in enumerate(self.layers, 1):
+            state = read(number, state, fit, residuals)
             if number == len(self.layers):
-                logit = self.classifier(state, residuals, packed)[:, 0]
+                found["logit"] = self.classifier(state, residuals, packed)[:, 0]
                 # The field splits charges both ways, so only its line matters, not its sign.
                 x, y = axes.own_frame(graphs.nodes.field).unbind()
                 terms = [x * x - y * y, 2 * x * y, x * x + y * y][: self.n_field_terms]
@@ -110,11 +136,13 @@ class GeometricNetwork(Network):
             fits.append(fit := axes.fit(statements))
             residuals = axes.residuals(fit)
         heads = self.energy_and_errors(state, residuals, packed)
-        estimates = _estimates(graphs, fit, heads) | {"logit": logit}
-        return estimates | ({} if self.training else axes.explain(fit, statements)), fits
+        found |= _estimates(graphs, fit, heads)
+        if self.least_images == 1:
+            found |= {"side_score": heads[:, -1], "side": axes.sign[graphs.sizes.cumsum(0) - 1]}
+        return found | ({} if self.training else axes.explain(fit, statements)), fits
 
     def forward(self, graphs: Graphs) -> Estimates:
-        return self._run(graphs)[0]
+        return self._run(graphs, told=False)[0]
 
     def loss(self, graphs: Graphs) -> Tensor:
         """Add Student-t likelihoods of source, core and energy, and the class's cross-entropy.
@@ -124,7 +152,7 @@ class GeometricNetwork(Network):
         about the images that the classifier needs.
         """
         graphs = _mirrored_at_random(graphs) if self.training else graphs
-        labels, (found, fits) = graphs.labels, self._run(graphs)
+        labels, (found, fits) = graphs.labels, self._run(graphs, told=True)
         energy2, scale = (found["log_energy"] - labels.log_energy) ** 2, found["log_energy_scale"]
         angle2 = (found["source"] - labels.source).square().sum(1)
         losses = [
@@ -138,6 +166,8 @@ class GeometricNetwork(Network):
             for fit in fits[:-1]:
                 early = _student(fit.values[:, part] - truth, _block(fit.covariance, part))
                 losses.append(_EARLY_LAYER_WEIGHT * weight * early)
+        if "side_logit" in found:
+            losses.append(softplus(-found["side_logit"]))
         weights = _PROTON_WEIGHT + (1 - _PROTON_WEIGHT) * labels.is_gamma
         regression = (torch.stack(losses) * weights).sum(0).mean()
         return regression + _CLASS_WEIGHT * class_loss(found["logit"], labels)
@@ -149,8 +179,11 @@ def _mirrored_at_random(graphs: Graphs) -> Graphs:
     signs[:, 0] = 2 * torch.randint(2, (len(graphs),), device=signs.device) - 1
     labels, nodes, each = graphs.labels, graphs.nodes, signs.repeat_interleave(graphs.sizes, dim=0)
     vectors = "centroid", "axis", "to_camera_centre", "foot", "field"
+    pixels = graphs.pixels.clone()
+    pixels[:, LAT] *= each[:, 0].repeat_interleave(nodes.n_pixels, output_size=len(pixels))
     return replace(
         graphs,
+        pixels=pixels,
         labels=labels._replace(source=labels.source * signs, core=labels.core * signs),
         nodes=nodes._replace(**{name: getattr(nodes, name) * each for name in vectors}),
     )
@@ -158,7 +191,7 @@ def _mirrored_at_random(graphs: Graphs) -> Graphs:
 
 def _estimates(graphs: Graphs, fit: AxisFit, heads: Tensor) -> Estimates:
     """Scale the fit's errors, and widen them across the field, where it spreads the showers."""
-    energy_scale, *scales = heads[:, 1:].clamp(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT).exp().unbind(1)
+    energy_scale, *scales = heads[:, 1:6].clamp(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT).exp().unbind(1)
     x, y = graphs.nodes.field[graphs.sizes.cumsum(0) - 1].unbind(1)
     across = torch.stack([-y, x], dim=1)
     widening = _TYPICAL_SPREAD * across[:, :, None] * across[:, None]
@@ -181,7 +214,7 @@ def _block(covariance: Tensor, part: slice) -> Tensor:
 
 
 def _student_tail(distance2: Tensor, n_dimensions: int) -> Tensor:
-    return (_DEGREES_OF_FREEDOM + n_dimensions) / 2 * (distance2 / _DEGREES_OF_FREEDOM).log1p()
+    return (DEGREES_OF_FREEDOM + n_dimensions) / 2 * (distance2 / DEGREES_OF_FREEDOM).log1p()
 
 
 def _student(error: Tensor, covariance: Tensor) -> Tensor:
