@@ -40,7 +40,9 @@ def _tool(tool: type, scratch: Path, *arguments: object) -> None:
 def _apply_stock(source: Path, out: Path, models: list[Path]) -> None:
     paths = f"--input={source.resolve()}", f"--output={out}"
     chosen = [f"--reconstructor={model}" for model in models]
-    _tool(ApplyModels, out.parent, *paths, "--ApplyModels.progress_bar=False", *chosen)
+    # The peer need not copy pixels that it does not read.
+    options = "--ApplyModels.progress_bar=False", "--no-dl1-images", "--no-true-images"
+    _tool(ApplyModels, out.parent, *paths, *options, *chosen)
 
 
 def stock_models(gammas: list[Path], protons: Path, scratch: Path) -> list[Path]:

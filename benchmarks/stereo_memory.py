@@ -23,6 +23,7 @@ import torch
 
 from rayknit import stereo
 from rayknit.learn import Optimisation, fit
+from rayknit.stereo.io.images import PIXELS
 from rayknit.stereo.io.reader import IMAGES, TRIGGER
 from rayknit.stereo.io.tables import Table, append_rows
 from rayknit.stereo.training.dataset import training_set
@@ -34,7 +35,7 @@ def repeated(path: Path, n_copies: int, scratch: Path) -> Path:
     """Return a copy of a file in which the events are repeated under new ids."""
     copy = shutil.copyfile(path, scratch / f"{n_copies}.h5")
     with h5py.File(copy, "r+") as file:
-        for dataset in (file[TRIGGER], *file[IMAGES].values()):
+        for dataset in (file[TRIGGER], *file[IMAGES].values(), *file.get(PIXELS, {}).values()):
             rows = Table(dataset).read()
             for _ in range(n_copies - 1):
                 rows["event_id"] += 10**7
@@ -42,16 +43,16 @@ def repeated(path: Path, n_copies: int, scratch: Path) -> Path:
     return copy
 
 
-def apply(path: Path) -> str:
-    model, out = stereo.load_model("geant4-north", "cpu"), path.with_name("out.h5")
-    stereo.apply(stereo.demo_files()[0], model, out, overwrite=True)
+def apply(path: Path, name: str, small: Path) -> str:
+    model, out = stereo.load_model(name, "cpu"), path.with_name("out.h5")
+    stereo.apply(small, model, out, overwrite=True)
     start = time.process_time()
     n_events = stereo.apply(path, model, out, overwrite=True).n_events
     return f"apply, {n_events:,} events at {n_events / (time.process_time() - start):,.0f} a second"
 
 
-def train(gammas: list[Path], protons: list[Path], scratch: Path) -> str:
-    settings = stereo.settings_for()
+def train(gammas: list[Path], protons: list[Path], scratch: Path, name: str) -> str:
+    settings = stereo.settings_for(stereo.load_model(name, "cpu").settings.preset)
     with training_set(gammas, protons, settings, scratch) as data:
         network = settings.new_network()
         network.adapt(data.feature_mean, data.feature_std)
@@ -77,6 +78,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("file", type=Path, help="a DL1 file to reconstruct")
     parser.add_argument("--gammas", type=Path, nargs="+", required=True)
     parser.add_argument("--protons", type=Path, nargs="+", required=True)
+    parser.add_argument("--model", default="geant4-north", help="its preset is trained")
     parser.add_argument("--apply-copies", type=int, nargs="+", default=[1, 20])
     parser.add_argument("--train-copies", type=int, default=125)
     options = parser.parse_args(argv)
@@ -87,9 +89,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     ):
         for n_copies in options.apply_copies:
             path = repeated(options.file, n_copies, Path(name))
-            print(pool.submit(measured, apply, path).result(), flush=True)
+            print(
+                pool.submit(measured, apply, path, options.model, options.file).result(), flush=True
+            )
         files = (paths * options.train_copies for paths in (options.gammas, options.protons))
-        print(pool.submit(measured, train, *files, Path(name)).result())
+        print(pool.submit(measured, train, *files, Path(name), options.model).result())
 
 
 if __name__ == "__main__":

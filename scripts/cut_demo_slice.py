@@ -2,12 +2,15 @@
 
     python scripts/cut_demo_slice.py showers GAMMA_TEST_FILE PROTON_TEST_FILE
     python scripts/cut_demo_slice.py night GAMMA_TEST_FILE RUN RUN
+    python scripts/cut_demo_slice.py pixels GAMMA_NODE_FILE
 
 A slice of showers is the first ones of a run, with all their uses. The night is the runs of the
 simulator's part ``demo``, merged, and all the gammas of a narrower cone, for their responses. The
-histogram of thrown showers holds expected counts, so scaling it by the share kept keeps it right.
+slice with pixels is of the part ``nodes``. The histogram of thrown showers holds expected counts,
+so scaling it by the share kept keeps it right.
 """
 
+import re
 import sys
 import tempfile
 import warnings
@@ -31,7 +34,8 @@ SLICES = {
     "gamma": {"test": (0, 1200), "train": (1, 600)},
     "proton": {"test": (0, 720), "train": (1, 360)},
 }
-CONE_DEG, MANTISSA_BITS = 2.0, 12
+CONE_DEG, MANTISSA_BITS, PIXEL_SHOWERS = 2.0, 12, 32
+UNREAD = r".*_DESC|.*_FILL|CTAFIELD_\d+_NAME"
 NOT_IN_THE_NIGHT = (
     "/dl1/event/telescope/images",
     "/dl1/event/telescope/trigger",
@@ -51,7 +55,8 @@ def write(sources: dict[Path, Change], name: str, left_out: tuple[str, ...]) -> 
             new = stack.enter_context(tables.open_file(draft := Path(scratch, name), "w"))
             olds[0].root._v_attrs._f_copy(new.root)
             if "/dl2" in left_out:
-                new.root._v_attrs["CTA PRODUCT DATA LEVELS"] = np.str_("DL1_PARAMETERS")
+                levels = "DL1_IMAGES," * (NOT_IN_THE_NIGHT[0] not in left_out) + "DL1_PARAMETERS"
+                new.root._v_attrs["CTA PRODUCT DATA LEVELS"] = np.str_(levels)
             for table in olds[0].walk_nodes("/", "Table"):
                 if (path := table._v_pathname).startswith(left_out):
                     continue
@@ -75,7 +80,7 @@ def compact(source: Path, target: Path) -> None:
     """Leave out the columns' descriptions and fill values, which take more room than the data."""
 
     def strip(name: str, node: h5py.HLObject) -> None:
-        for key in [key for key in node.attrs if key.endswith(("_DESC", "_FILL"))]:
+        for key in [key for key in node.attrs if re.fullmatch(UNREAD, key)]:
             del node.attrs[key]
 
     with h5py.File(source, "r+") as old, h5py.File(target, "w", libver="v108") as new:
@@ -141,6 +146,16 @@ def night(gammas: Path, *runs: Path) -> None:
     write({gammas: narrower_cone(gammas)}, "gamma_near.h5", NOT_IN_THE_NIGHT)
 
 
+def pixels(source: Path) -> None:
+    first, left_out = (
+        first_showers(source, 0, PIXEL_SHOWERS),
+        ("/dl2", "/simulation/event/telescope"),
+    )
+    write(
+        {source: lambda path, rows: rounded(path, first(path, rows))}, "gamma_pixels.h5", left_out
+    )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", tables.NaturalNameWarning)
-    {"showers": showers, "night": night}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    {"showers": showers, "night": night, "pixels": pixels}[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -44,6 +44,7 @@ BLUR_DEG, BLUR_PER_DEG, DIAMETER_IN_SIGMAS = 0.069, {"LST": 0.09, "MST": 0.066},
 # A photoelectron's mean square charge over its mean charge.
 CHARGE_PER_PE = 0.94 * (1 + 0.48**2)
 PICTURE_PE, BOUNDARY_PE, LEAST_PE = 10, 5, 50
+PIXEL_WIDTH = 0.98  # Of the step from one to the next.
 SCALES = {"image": 10, "peak_time": 100}
 
 compiled = numba.njit(cache=True, error_model="numpy")
@@ -192,7 +193,13 @@ def camera_of(camera: Camera, mirror_area_m2: float) -> tuple[tuple, np.ndarray]
     per_deg = BLUR_PER_DEG["LST" if mirror_area_m2 > 200 else "MST"]
     variance = (BLUR_DEG**2 + per_deg**2 * (lon**2 + lat**2)) / DIAMETER_IN_SIGMAS**2
     # Light that takes a step in any direction adds half the step's square to each axis.
-    return (lon, lat, step, camera.border + 1 * second, neighbours), 2 * variance / step**2
+    return (
+        lon,
+        lat,
+        PIXEL_WIDTH * step,
+        camera.border + 1 * second,
+        neighbours,
+    ), 2 * variance / step**2
 
 
 def vary(

@@ -44,6 +44,17 @@ def gamma_events(gamma_file):
         return next(file.chunks(400, truth=True))
 
 
+@pytest.fixture(scope="session")
+def pixel_model():
+    return stereo.load_model("geant4-north-pixels", "cpu")
+
+
+@pytest.fixture(scope="session")
+def pixel_events(pixel_model):
+    with stereo.EventFile(stereo.demo_pixels()) as file:
+        return file.read(truth=True, cleaning=pixel_model.cleaning)
+
+
 @pytest.fixture
 def edit_file(tmp_path):
     """Return ``edit(source, changes, name)``, which makes a changed copy of a ctapipe file.

@@ -60,7 +60,9 @@ def graphs(model, gamma_events):
     counts = torch.arange(len(plain.nodes.features)) % 4
     owners = plain.nodes.features[:, 0].repeat_interleave(counts)
     pixels = torch.stack([owners, torch.cat([torch.arange(n) for n in counts])], dim=1)
-    return replace(plain, nodes=plain.nodes._replace(n_pixels=counts), pixels=pixels)
+    pixels, neighbours = pixels.repeat(1, 3), torch.zeros(len(pixels), 6, dtype=torch.int16)
+    nodes = plain.nodes._replace(n_pixels=counts)
+    return replace(plain, nodes=nodes, pixels=pixels, neighbours=neighbours)
 
 
 def test_a_new_network_is_one_class_and_one_line(register, rayknit, tmp_path, gamma_file):
@@ -107,9 +109,9 @@ def test_a_model_of_a_later_release_is_refused_by_name(model, tmp_path, section)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_new_weights_act_at_once(preset, model, gamma_events):
+def test_new_weights_act_at_once(preset, pixel_model, pixel_events):
     used, other = (stereo.Settings(preset, width=32).new_network().eval() for _ in range(2))
-    graphs = encode(gamma_events.select(slice(40)), used.inputs, model.training_range).graphs
+    graphs = encode(pixel_events.select(slice(40)), used.inputs, pixel_model.training_range).graphs
     before = used.estimate(graphs)
     used.load_state_dict(other.state_dict())
     torch.testing.assert_close(used.estimate(graphs), other.estimate(graphs))
@@ -131,7 +133,13 @@ def test_pixels_stay_with_their_nodes(graphs, tmp_path):
         batch = Batches([shard], 32, 0, lambda same: same).at(3)
     thinned = batch.thinned_at_random(0.5)
     assert len(tiles) > 5 and len(batch) * 2 <= len(thinned.nodes.features) < batch.sizes.sum()
-    for part in *tiles, batch, thinned, graphs.take(torch.tensor([7, 2, 2])):
+    for part in (
+        *tiles,
+        batch,
+        thinned,
+        batch.with_lone_images(0.5),
+        graphs.take(torch.tensor([7, 2, 2])),
+    ):
         counts = part.nodes.n_pixels
         assert part.sizes.sum() == len(counts)
         assert torch.equal(part.pixels[:, 0], part.nodes.features[:, 0].repeat_interleave(counts))
@@ -152,7 +160,7 @@ def test_graphs_whose_sizes_disagree_are_refused(model, graphs):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"preset": "defualt"}, "no preset 'defualt'. Choose from default, paper"),
+        ({"preset": "defualt"}, "no preset 'defualt'. Choose from default, pixels, paper"),
         ({"schedule": "cosin"}, "schedule"),
         ({"width": 80.5}, "width"),
         ({"learning_rate": np.nan}, "learning_rate"),
@@ -268,6 +276,7 @@ def test_the_all_sky_network_need_not_learn_the_air_mass(model, gamma_events):
     expected = network.estimate(high)
     expected["log_energy"] += all_sky._ENERGY * np.log(mass)
     factors = {"source": angle, "image_source": angle, "source_covariance": angle**2}
+    factors |= {"other_source": angle, "other_covariance": angle**2}
     factors |= {"core": length, "core_covariance": length**2, "inverse_depth": angle / length}
     for name, values in network.estimate(low).items():
         scaled = expected[name] * factors.get(name, 1)

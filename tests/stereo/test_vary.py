@@ -9,6 +9,9 @@ from ctapipe.image import ImageProcessor
 from ctapipe.instrument import SubarrayDescription
 from write import SETTINGS
 
+from rayknit.stereo.io.instrument import read_cameras
+from rayknit.stereo.io.reader import EventFile
+
 
 @pytest.fixture(autouse=True)
 def uncompiled(monkeypatch):
@@ -23,8 +26,9 @@ def array(gamma_file):
 
 
 @pytest.fixture(scope="module")
-def camera(array):
-    return vary.camera_of(array.tel[1])
+def camera(gamma_file):
+    with EventFile(gamma_file) as file:
+        return vary.camera_of(read_cameras(file)[0], file.array.mirror_area_m2[0])
 
 
 def test_the_parameters_are_ctapipes(array, camera):
@@ -34,12 +38,14 @@ def test_the_parameters_are_ctapipes(array, camera):
         top * np.exp(-((lon - x) ** 2 + 4 * (lat - y - lon + x) ** 2) / size**2 / 2)
         for top, x, y, size in spots
     )
+    charge = charge.round(1)
     time, event = 10 + 2 * lon + rng.normal(0, 0.01, len(lon)), ArrayEventContainer()
     event.dl1.tel[1] = DL1CameraContainer(image=charge, peak_time=time)
     ImageProcessor(array, config=SETTINGS)(event)
     expected = event.dl1.tel[1].parameters.as_dict(recursive=True, flatten=True, add_prefix=True)
-    [row] = vary.remade(charge[None].copy(), time[None].copy(), *camera, [1], [1], 1, rng)
+    [mask], [row] = vary.remade(charge[None].copy(), time[None].copy(), *camera, [1], [1], 1, rng)
     assert expected["morphology_n_islands"] == 2 and expected["leakage_pixels_width_1"] > 0
+    assert np.array_equal(mask, event.dl1.tel[1].image_mask)
     for name, found in zip(vary.COLUMNS, row, strict=True):
         value = u.Quantity(expected[name])
         value = value.to_value(u.deg) if value.unit == u.rad else value.value

@@ -97,8 +97,8 @@ Protons = Annotated[
 StereoPreset = Annotated[
     str | None,
     Parameter(
-        help="The network and its recipe: default, paper or paper-released. Without it, that of "
-        "the settings file."
+        help="The network and its recipe: default, pixels, paper or paper-released. Without it, "
+        "that of the settings file."
     ),
 ]
 SeedOverFile = Annotated[int | None, Parameter(help="The same seed gives the same result.")]

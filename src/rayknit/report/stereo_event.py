@@ -9,20 +9,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
+from rayknit.report.stereo_cameras import draw_cameras
 from rayknit.stereo.evaluation.explain import Explanation
 from rayknit.stereo.events.prediction import COVERAGE
 
 _RESULT: dict[str, Any] = {"marker": "+", "color": "black", "ms": 11, "mew": 1.6, "ls": ""}
 _TRUTH: dict[str, Any] = {"marker": "*", "color": "#f2b600", "ms": 13, "mec": "k", "ls": ""}
 _UNUSED = "#9aa3ae"
+_OTHER_SIDE: dict[str, Any] = _RESULT | {"marker": "x", "color": "#5b6470", "ms": 8}
 # The ten strong colours of tab20 but its grey, then the pale ones.
 _COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2)) if i // 2 != 7]
 
 
 def event_figure(event: Explanation) -> Figure:
-    """Draw the sky, the ground, the result with its 68% ellipse, and the telescopes' weights."""
-    figure = Figure(figsize=(12, 5.2), layout="constrained")
-    axes = figure.subplot_mosaic(
+    """Draw the sky, the ground, the result with its 68% ellipse, and the telescopes' weights.
+
+    For a model that reads pixels, the cameras follow below.
+    """
+    heights = [5.2, 4.2] if event.cameras else [5.2]
+    figure = Figure(figsize=(12, sum(heights)), layout="constrained")
+    parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    if event.cameras:
+        draw_cameras(parts[1], event)
+    axes = parts[0].subplot_mosaic(
         [["sky", "ground", "result"], ["sky", "ground", "weights"]],
         width_ratios=[1, 1, 0.6],
         height_ratios=[1, 0.6],
@@ -80,7 +89,10 @@ def _sky(axes: Axes, event: Explanation, colours: list) -> None:
         shape = Ellipse(centre, length[i], width[i], angle=angles[i], color=colour, alpha=0.55)
         axes.add_patch(shape)
         axes.annotate(str(event.tel_ids[i]), centre, ha="center", va="center", fontsize=8)
-    _on_sky(axes, event, colours, 0.3 + length.max() / 2, event.centre)
+    if np.isfinite(side := event.prediction.side_probability[0]):
+        label = f"other side ({1 - side:.0%})"
+        axes.plot(*event.other_source, label=label, **_OTHER_SIDE)
+    _on_sky(axes, event, colours, 0.3 + length.max() / 2, event.centre, event.other_source)
     axes.set(title="Images on the sky", xlabel="Azimuth offset (°)", ylabel="Altitude offset (°)")
     axes.legend(fontsize=9)
 

@@ -26,6 +26,7 @@ from .io.application import apply as apply
 from .io.application import apply_many as apply_many
 from .io.demo import demo_files as demo_files
 from .io.demo import demo_night as demo_night
+from .io.demo import demo_pixels as demo_pixels
 from .io.export import export as export
 from .io.reader import EventFile as EventFile
 from .irf.compute import compute_irfs as compute_irfs

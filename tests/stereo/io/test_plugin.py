@@ -31,7 +31,7 @@ def run(tool, directory, *arguments):
 
 
 def process(source, out, *options):
-    flags = "--write-showers", "--write-parameters", "--no-write-images", "--no-progress"
+    flags = "--write-showers", "--write-parameters", "--no-progress"
     run(ProcessorTool, out.parent, f"--input={source}", f"--output={out}", *flags, *options)
     return out
 
@@ -76,10 +76,22 @@ def test_ctapipe_process_equals_apply(gamma_file, applied, model, tmp_path):
         assert applied_model([file]) == {"name": "geant4-north", "sha256": model.sha256}
 
 
-def test_ctapipe_process_equals_apply_from_a_simtel_file(shared, model, tmp_path):
+def test_ctapipe_process_equals_apply_from_a_simtel_file(shared, pixel_model, tmp_path):
     (simtel,) = (shared / "stereo/data/formats").glob("*.simtel.zst")
-    out = process(simtel, tmp_path / "out.h5", "--reconstructor=HillasReconstructor", *PLUGIN)
-    assert_same_results(out, stereo.apply(out, model, tmp_path / "own.h5").out, n_valid=1)
+    options = "--reconstructor=HillasReconstructor", "--write-images", PLUGIN[0]
+    out = process(simtel, tmp_path / "out.h5", *options, f"{PLUGIN[1]}-pixels")
+    assert_same_results(out, stereo.apply(out, pixel_model, tmp_path / "own.h5").out, n_valid=1)
+
+
+def test_ctapipes_tools_read_the_pixels_as_apply_does(pixel_model, edit_file, tmp_path):
+    source = edit_file(stereo.demo_pixels(), {"simulation": None, "configuration/simulation": None})
+    options = ["--RayknitReconstructor.min_telescopes=1"]
+    own = stereo.apply(source, pixel_model, tmp_path / "own.h5", min_telescopes=1).out
+    plugin = PLUGIN[0], f"{PLUGIN[1]}-pixels", *options
+    assert_same_results(process(source, tmp_path / "a.h5", "--max-events=12", *plugin), own, 6)
+    wrappers = stereo.export(pixel_model, tmp_path / "wrappers")
+    out = apply_models(source, tmp_path / "b.h5", wrappers, "--chunk-size=100", *options)
+    assert_same_results(out, own, n_valid=100)
 
 
 def test_ctapipe_apply_models_equals_apply(proton_file, applied, wrappers, tmp_path, caplog):

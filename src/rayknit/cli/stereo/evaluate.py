@@ -1,6 +1,9 @@
 """`rayknit stereo evaluate`."""
 
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from rayknit.cli.options import (
     AllowMismatch,
@@ -25,6 +28,7 @@ def evaluate(
     train_gammas: Several[Path] = (),
     train_protons: Several[Path] = (),
     select_by: str | None = None,
+    one_image: Annotated[bool, Parameter(negative=())] = False,
     settings: SettingsFile = None,
     seed: SeedOverFile = None,
     device: Device = "auto",
@@ -49,6 +53,8 @@ def evaluate(
         Protons for the same.
     select_by
         The method whose gammaness picks the most gamma-like events. Default: the first.
+    one_image
+        Compare on the events with one good image. For a single telescope this is the default.
     """
     require_extra("cta")
     from rayknit.output import new_directory
@@ -61,7 +67,9 @@ def evaluate(
     training = train_gammas, train_protons
     inputs = [*gammas, *protons, *train_gammas, *train_protons, *model, settings]
     with new_directory(out, overwrite=overwrite, inputs=inputs, writes=FILES) as draft:
-        baselines = Baselines(*training, chosen.baselines, chosen.seed) if any(training) else None
+        baselines = None
+        if any(training):
+            baselines = Baselines(*training, chosen.baselines, chosen.seed, one_image)
         result = assessment.evaluate(
             gammas,
             protons,
@@ -69,6 +77,7 @@ def evaluate(
             methods=method,
             baselines=baselines,
             select_by=select_by,
+            one_image=one_image,
             settings=chosen,
             device=device,
             allow_mismatch=allow_mismatch,

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rayknit.cli.options import AllowMismatch, OutFile, Overwrite
+from rayknit.cli.stereo import subarray
 from rayknit.errors import InputError
 
 # Where each format keeps a free text, which takes the record of how the picture was made.
@@ -18,10 +19,13 @@ def show(
     out: OutFile,
     event_id: int | None = None,
     obs_id: int | None = None,
+    min_telescopes: subarray.MinTelescopes = None,
     allow_mismatch: AllowMismatch = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw one event: its images, the array, each telescope's weight and the result.
+
+    With a model that reads pixels, it also draws the cameras and each pixel's weight.
 
     Parameters
     ----------
@@ -44,6 +48,7 @@ def show(
     from rayknit.stereo.inference.model import load_model
 
     loaded = load_model(model, "cpu", allow_mismatch=allow_mismatch)
+    loaded = loaded.using(min_telescopes=min_telescopes)
     inputs = [file, *filter(None, [loaded.path])]
     with new_file(out, overwrite=overwrite, inputs=inputs) as draft:
         event = explain_event(file, loaded, event_id, obs_id)

@@ -16,8 +16,8 @@ Telescopes = Annotated[
 MinTelescopes = Annotated[
     int | None,
     Parameter(
-        help="The number of good images that an event needs. Default: two; in apply, the number "
-        "that train was given."
+        help="The number of good images that an event needs. Default: the number that train was "
+        "given, or else two, and one for a single telescope."
     ),
 ]
 Efficiency = Annotated[

@@ -13,6 +13,11 @@ from rayknit.stereo.evaluation.metrics.comparison import Key
 from rayknit.stereo.evaluation.metrics.definitions import GAMMA_EFFICIENCY, METRICS, Metric
 
 FILES = ("metrics.ecsv", "importance.ecsv", "performance.png", "result.json", "report.html")
+_ONE_IMAGE = "standard: random forests for the disp, its side, the energy and the class."
+_STEREO = (
+    "standard: HillasReconstructor with random forests. disp: sign-resolving disp. boosted: "
+    "boosted residuals on top of both."
+)
 _SHAPES = ("angle", "energy", "bias")
 
 
@@ -67,10 +72,8 @@ def write_evaluation_report(evaluation: Evaluation, directory: Path) -> None:
         )
     if evaluation.tuning:
         page.heading("Baselines")
-        page.text(
-            "standard: HillasReconstructor with random forests. disp: sign-resolving disp. "
-            "boosted: boosted residuals on top of both. Tuning on held-out showers chose:"
-        )
+        described = _ONE_IMAGE if "side" in evaluation.tuning else _STEREO
+        page.text(f"{described} Tuning on held-out showers chose:")
         tuning = evaluation.tuning.items()
         page.facts({name: ", ".join(f"{k} = {v}" for k, v in c.items()) for name, c in tuning})
     page.heading("Input")

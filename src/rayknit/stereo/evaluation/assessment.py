@@ -128,6 +128,7 @@ def evaluate(
     methods: Sequence[str] = (),
     baselines: "Baselines | None" = None,
     select_by: str | None = None,
+    one_image: bool = False,
     settings: EvaluationSettings | None = None,
     device: str = "auto",
     allow_mismatch: bool = False,
@@ -145,6 +146,9 @@ def evaluate(
     select_by
         The method whose gammaness selects the same gamma-like events for all. By default the
         first that has one.
+    one_image
+        Compare on the events with one good image, as for a single telescope, and not on those
+        that HillasReconstructor could place.
     device, allow_mismatch
         As in `load_model`, for the models that are given by name or file.
     """
@@ -166,6 +170,12 @@ def evaluate(
     ]
     with open_simulated(gamma=gammas, proton=protons) as files:
         tables, applied = stored.stored_methods(files, methods), stored.applied_model(files)
+        one_image = one_image or all(len(file.array) == 1 for file in files)
+        if baselines and baselines.one_image != one_image:
+            raise InputError("The baselines and the evaluation must both be for one image, or not.")
+        if one_image:
+            tables.pop(HILLAS, None)
+            loaded = [model.using(min_telescopes=1) for model in loaded]
         named = _name_models(loaded, tables, applied)
         if not (known := [*named, *tables, *([STANDARD] if baselines else [])]):
             raise InputError("The files share no DL2 reconstruction. Name a model with --model.")
@@ -181,7 +191,7 @@ def evaluate(
                 baselines.check(file)
         mismatches = stored.stored_mismatches(files)
         found = _estimates(files, named, tables, baselines, mismatches)
-        chosen, rule = _common_events(files, found, _of_subarrays(files, named, tables))
+        chosen, rule = _common_events(files, found, _of_subarrays(files, named, tables), one_image)
         sample = Sample(vstack([file.truth_table for file in files]), found).select(chosen)
         pointing_deg = np.concatenate([file.event_pointings() for file in files])[chosen]
         n_showers = len(np.unique(sample.truth["shower"][sample.truth["is_gamma"]]))
@@ -213,7 +223,7 @@ def _rank_features(
     """Return the name and the ranked features of the first model, or else of the applied one."""
     if settings.importance_events:
         model = models[0] if models else stored.find_model(files[0], device=device)
-        if model and (batches := first_events(files, settings.importance_events, model.subarray)):
+        if model and (batches := first_events(files, settings.importance_events, model)):
             # Shuffled images are unlike any real ones, on purpose.
             lenient = replace(model, allow_mismatch=True)
             return _name_of(model), feature_importance(lenient, *batches, settings)
@@ -254,7 +264,7 @@ def _estimates(
         for file in files:
             guard = model.guard(file.path.name)
             with task(f"Applying {name}", total=len(file)) as advance:
-                for events in file.chunks():
+                for events in file.chunks(cleaning=model.cleaning):
                     guard.add(events)
                     parts.append(estimates(lenient.predict(events)))
                     advance(len(events))
@@ -283,16 +293,27 @@ def _of_subarrays(
     return [
         name
         for name, subarray in chosen.items()
-        if subarray.min_telescopes > MIN_IMAGES
+        if (subarray.min_telescopes or 0) > MIN_IMAGES
         or not all(subarray.takes_part(file.array).all() for file in files)
     ]
 
 
 def _common_events(
-    files: Sequence[SimulatedFile], methods: dict[str, QTable], of_subarrays: Sequence[str]
+    files: Sequence[SimulatedFile],
+    methods: dict[str, QTable],
+    of_subarrays: Sequence[str],
+    one_image: bool,
 ) -> tuple[np.ndarray, str]:
     """Mark the events on which the methods are compared, and say how they were chosen."""
-    if all(f"{DL2}/geometry/{HILLAS}" in file for file in files):
+    if one_image:
+        single = np.concatenate([file.has_one_image for file in files])
+        columns, rule = [np.where(single, 0, np.nan)], "with one good image"
+        for name, table in methods.items():
+            if single.any() and np.isnan(table.columns[0][single]).all():
+                raise InputError(
+                    f"{name} has no result for any event {rule}. Apply it with --min-telescopes 1."
+                )
+    elif all(f"{DL2}/geometry/{HILLAS}" in file for file in files):
         columns = [np.concatenate([stored.read_estimates(f, [HILLAS])["reco_alt"] for f in files])]
         rule = f"with a valid {HILLAS} result"
     else:

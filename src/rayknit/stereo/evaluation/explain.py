@@ -1,6 +1,6 @@
 """One event, and how a model comes to its result."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from rayknit.output import PathLike
 from rayknit.stereo.evaluation.samples.simulated import PARTICLES
 from rayknit.stereo.events import frames
 from rayknit.stereo.events.batch import Events
+from rayknit.stereo.events.pixels import Camera
 from rayknit.stereo.events.prediction import Prediction
+from rayknit.stereo.events.selection import enough_images
 from rayknit.stereo.inference.model import Model
+from rayknit.stereo.io.instrument import read_cameras
 from rayknit.stereo.io.reader import EventFile
 
 
@@ -32,6 +35,10 @@ class Explanation(Summarised):
         Where each image puts the source; NaN if the model does not say.
     source, true_source : (2,)
         The result, and the truth where the file has it.
+    other_source : (2,)
+        For one image, the best place on its other side; else NaN.
+    cameras, threshold_pe
+        For a model that reads pixels: each image's camera, and the unit of its pixels' charges.
     mismatches
         What did not fit a model that was loaded with ``allow_mismatch``.
     """
@@ -45,7 +52,10 @@ class Explanation(Summarised):
     image_source: np.ndarray
     source: np.ndarray
     true_source: np.ndarray | None
+    other_source: np.ndarray
     mismatches: tuple[str, ...] = ()
+    cameras: tuple[Camera, ...] = ()
+    threshold_pe: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
     def tel_ids(self) -> np.ndarray:
@@ -67,6 +77,9 @@ class Explanation(Summarised):
             + " TeV",
             "gammaness": f"{result.gammaness[0]:.3f}",
         }
+        if np.isfinite(side := result.side_probability[0]):
+            apart = np.linalg.norm(self.other_source - self.source)
+            lines["side"] = f"{side:.0%} for this side of the image; the other is {apart:.2f}° away"
         weights = zip(self.tel_ids, result.image_weight, strict=True)
         if listed := [f"{tel_id}: {weight:.0%}" for tel_id, weight in weights if weight >= 0]:
             lines["telescope weights"] = ", ".join(listed)
@@ -104,17 +117,24 @@ def explain_event(
             runs = ", ".join(map(str, obs_ids[wanted][:10]))
             raise InputError(f"Several runs have event {event_id}: {runs}. Name one with --obs-id.")
         guard = model.guard(file.path.name)
-        for events in file.chunks(truth=file.has_truth):
+        for events in file.chunks(truth=file.has_truth, cleaning=model.cleaning):
             guard.add(events)
             here, wanted = wanted[: len(events)], wanted[len(events) :]
             for row in np.flatnonzero(here):
                 if explanation := explain_row(events, int(row), model):
+                    if cleaning := model.cleaning:
+                        seen, cameras = explanation.events.telescope, read_cameras(file)
+                        explanation = replace(
+                            explanation,
+                            cameras=tuple(cameras[telescope] for telescope in seen),
+                            threshold_pe=cleaning.thresholds_of(file.array)[seen],
+                        )
                     return replace(explanation, mismatches=tuple(guard.mismatches.values()))
             if not wanted.any():
                 break
     raise InputError(
-        f"No event of {path}{described} can be reconstructed: that needs two images that pass "
-        "the cuts."
+        f"No event of {path}{described} can be reconstructed: that needs "
+        f"{enough_images(model.subarray.least(file.array))}."
     )
 
 
@@ -147,4 +167,5 @@ def explain_row(events: Events, row: int, model: Model) -> Explanation | None:
         offsets(*prediction.image_source_deg.T),
         offsets(prediction.alt_deg, prediction.az_deg)[0],
         offsets(event.truth.alt_deg, event.truth.az_deg)[0] if event.truth else None,
+        offsets(*prediction.other_source_deg.T)[0],
     )

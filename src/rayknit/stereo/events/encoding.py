@@ -132,7 +132,7 @@ def encode(
         log_mass,
         torch.full([len(chosen)], bool(takes_part.sum() == 1)),
         _labels(chosen, event_frames, torch.from_numpy(n_good[valid])),
-        Nodes(*nodes, torch.from_numpy(pixels.counts)),
+        Nodes._make([*nodes, torch.from_numpy(pixels.counts)]),
         torch.from_numpy(pixels.values),
         torch.from_numpy(pixels.neighbours),
     )

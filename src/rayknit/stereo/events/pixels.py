@@ -58,7 +58,7 @@ class Camera:
                 f"The images have {charge.shape[-1]} charges and {time_ns.shape[-1]} times, and "
                 f"their camera has {len(self.place_deg)} pixels."
             )
-        images = np.array(charge, np.float32, order="C"), np.ascontiguousarray(time_ns, np.float32)
+        images = (np.array(values, np.float32, order="C") for values in (charge, time_ns))
         geometry = self.place_deg, self.neighbours, self.border
         return Pixels(*_chosen(*images, *geometry, np.float32(threshold_pe)))
 
@@ -119,49 +119,61 @@ class Pixels:
 
 
 @inlined
-def _n_above(charge: np.ndarray, around: np.ndarray, least: float) -> int:
+def _known(values: np.ndarray, pixel: int) -> float:
+    return values[pixel] if pixel >= 0 and abs(values[pixel]) < np.inf else np.float32(0)
+
+
+@inlined
+def _n_above(charge: np.ndarray, neighbours: np.ndarray, pixel: int, least: float) -> int:
     count = 0
-    for other in around:
-        count += other >= 0 and charge[other] >= least
+    for slot in range(MOST_NEIGHBOURS):
+        count += _known(charge, neighbours[pixel, slot]) >= least
     return count
 
 
 @kernel
-def _fill_dead(charge: np.ndarray, lit: np.ndarray, neighbours: np.ndarray, least: float) -> None:
-    """Give a pixel without charge its neighbours' mean, where an image lies around it."""
-    dead = [
-        other
-        for pixel in lit
-        for other in neighbours[pixel]
-        if other >= 0
-        and charge[other] == 0
-        and _n_above(charge, neighbours[other], least)
-        > _LIT_AROUND_DEAD * _n_above(charge, neighbours[other], -np.inf)
-    ]
-    means = np.zeros(len(dead), np.float32)
-    for row, pixel in enumerate(dead):
-        live = [charge[other] for other in neighbours[pixel] if other >= 0 and charge[other] != 0]
-        means[row] = sum(live) / len(live)
-    for row, pixel in enumerate(dead):
-        charge[pixel] = means[row]
+def _lit(charge: np.ndarray, time: np.ndarray, neighbours: np.ndarray, least: float) -> np.ndarray:
+    """List the pixels that pass the threshold. A dead one among them gets its neighbours' mean."""
+    lit, n_lit = np.empty(len(charge) + 1, np.int32), 0
+    for pixel in range(len(charge)):
+        lit[n_lit] = pixel
+        n_lit += (charge[pixel] >= least) & (charge[pixel] < np.inf)
+    dead = []
+    for row in range(n_lit):
+        for slot in range(MOST_NEIGHBOURS):
+            other = neighbours[lit[row], slot]
+            if other >= 0 and _known(charge, other) == 0:
+                around = neighbours[other][neighbours[other] >= 0]
+                if _n_above(charge, neighbours, other, least) > _LIT_AROUND_DEAD * len(around):
+                    values = np.array([_known(charge, beside) for beside in around])
+                    dead.append((other, values.sum() / np.count_nonzero(values)))
+    for other, mean in dead:
+        if _known(charge, other) == 0:
+            charge[other], time[other], lit[n_lit] = mean, np.nan, other
+            n_lit += mean >= least
+    return lit[:n_lit]
 
 
 @kernel
-def _mark(charge: np.ndarray, neighbours: np.ndarray, least: float, marks: np.ndarray) -> None:
+def _mark(
+    charge: np.ndarray, lit: np.ndarray, neighbours: np.ndarray, least: float, marks: np.ndarray
+) -> None:
     """Mark the cleaned image with 2, and the ring around it with 1."""
-    lit = np.flatnonzero(charge >= least)
+    picture = _PICTURE * least
     for pixel in lit:
-        around, picture = neighbours[pixel], _PICTURE * least
-        if charge[pixel] >= picture and _n_above(charge, around, picture) >= _PICTURE_NEIGHBOURS:
+        if (
+            charge[pixel] >= picture
+            and _n_above(charge, neighbours, pixel, picture) >= _PICTURE_NEIGHBOURS
+        ):
             marks[pixel] = 2
-            for other in around:
-                if other >= 0 and charge[other] >= least:
-                    marks[other] = 2
+            for slot in range(MOST_NEIGHBOURS):
+                if _known(charge, neighbours[pixel, slot]) >= least:
+                    marks[neighbours[pixel, slot]] = 2
     for pixel in lit:
-        if marks[pixel] == 2:
-            for other in neighbours[pixel]:
-                if other >= 0:
-                    marks[other] = max(marks[other], 1)
+        for slot in range(MOST_NEIGHBOURS * (marks[pixel] == 2)):
+            other = neighbours[pixel, slot]
+            if other >= 0:
+                marks[other] = max(marks[other], 1)
 
 
 @kernel
@@ -173,34 +185,37 @@ def _chosen(
     border: np.ndarray,
     least: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    marks, timed = np.zeros(charges.shape, np.uint8), np.empty(charges.shape, np.bool_)
-    counts = np.zeros(len(charges), np.int64)
-    for image, charge in enumerate(charges):
-        for pixel in range(len(charge)):
-            charge[pixel] = charge[pixel] if abs(charge[pixel]) < np.inf else 0
-            timed[image, pixel] = (charge[pixel] != 0) & (abs(times[image, pixel]) < np.inf)
-        _fill_dead(charge, np.flatnonzero(charge >= least), neighbours, least)
-        _mark(charge, neighbours, least, marks[image])
-        counts[image] = np.count_nonzero(marks[image])
-    values = np.zeros((counts.sum(), BORDER + 1), np.float32)
-    steps = np.zeros((len(values), MOST_NEIGHBOURS), np.int16)
+    marks, counts = np.zeros(charges.shape, np.uint8), np.zeros(len(charges), np.int64)
+    listed, n_listed = np.empty(charges.size + 1, np.int32), 0
+    for image in range(len(charges)):
+        charge, mark, before = charges[image], marks[image], n_listed
+        _mark(charge, _lit(charge, times[image], neighbours, least), neighbours, least, mark)
+        for at in range(len(mark)):
+            listed[n_listed] = at
+            n_listed += mark[at] > 0
+        counts[image] = n_listed - before
+    values = np.zeros((n_listed, BORDER + 1), np.float32)
+    steps = np.zeros((n_listed, MOST_NEIGHBOURS), np.int16)
     row_of, first = np.empty(len(place), np.int64), 0
-    for image, charge in enumerate(charges):
-        chosen, mark, time = np.flatnonzero(marks[image]), marks[image], times[image]
-        light = moment = 0.0
-        for row, pixel in enumerate(chosen):
-            row_of[pixel] = first + row
-            if mark[pixel] == 2 and timed[image, pixel]:
+    for image in range(len(charges)):
+        charge, time, mark = charges[image], times[image], marks[image]
+        rows, light, moment = range(first, first + counts[image]), 0.0, 0.0
+        first += counts[image]
+        for row in rows:
+            pixel = listed[row]
+            row_of[pixel] = row
+            if mark[pixel] == 2 and abs(time[pixel]) < np.inf:
                 light += charge[pixel]
                 moment += np.float64(charge[pixel]) * time[pixel]
-        for pixel in chosen:
-            row = row_of[pixel]
+        for row in rows:
+            pixel = listed[row]
             values[row, LON], values[row, LAT] = place[pixel, 0], place[pixel, 1]
-            values[row, CHARGE] = charge[pixel] / least
-            values[row, TIME] = time[pixel] - moment / light if light and timed[image, pixel] else 0
+            values[row, CHARGE] = _known(charge, pixel) / least
+            if light and values[row, CHARGE] and abs(time[pixel]) < np.inf:
+                values[row, TIME] = time[pixel] - moment / light
             values[row, CLEANED], values[row, BORDER] = mark[pixel] == 2, border[pixel]
-            for slot, other in enumerate(neighbours[pixel]):
+            for slot in range(MOST_NEIGHBOURS):
+                other = neighbours[pixel, slot]
                 if other >= 0 and mark[other]:
                     steps[row, slot] = row_of[other] - row
-        first += len(chosen)
     return counts, values, steps

@@ -14,6 +14,11 @@ def demo_files(use: Literal["test", "train"] = "test") -> tuple[Path, Path]:
     return _DATA / f"gamma_{use}.h5", _DATA / f"proton_{use}.h5"
 
 
+def demo_pixels() -> Path:
+    """Return a file of a few gamma rays with their pixels. No shipped model was trained on them."""
+    return _DATA / "gamma_pixels.h5"
+
+
 def demo_night() -> tuple[Path, Path]:
     """Return a file of two simulated runs, and one of gamma rays for their responses.
 

@@ -110,7 +110,7 @@ class RayknitReconstructor(Reconstructor):
 
     @cached_property
     def _cameras(self) -> dict[int, Camera]:
-        cameras = {}
+        cameras: dict[int, Camera] = {}
         for kind in self.subarray.telescope_types:
             geometry = kind.camera.geometry.transform_to(TelescopeFrame())
             camera = Camera(np.c_[geometry.pix_x.to_value(u.deg), geometry.pix_y.to_value(u.deg)])
@@ -268,8 +268,9 @@ class TableReconstructor(RayknitReconstructor):
     @cached_property
     def _pixel_reader(self) -> PixelReader | None:
         """The tool loads no pixels, so they are read beside it, chunk by chunk."""
-        cleaning = self._model.cleaning
-        return cleaning and PixelReader(EventFile(self.parent.input_url), self._array, cleaning)
+        if not (cleaning := self._model.cleaning):
+            return None
+        return PixelReader(EventFile(self.parent.input_url), self._array, cleaning)
 
     def predict_table(self, telescope: Any, table: Table) -> dict[Any, Table]:
         """Estimate nothing for a single telescope: the network runs in the combining step."""

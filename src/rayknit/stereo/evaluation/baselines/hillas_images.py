@@ -106,20 +106,25 @@ def _pointing_features(axes: np.ndarray, known: TrainingRange) -> np.ndarray:
 
 def usable_images(
     events: Events,
-    geometry: np.ndarray,
+    geometry: np.ndarray | None,
     known: TrainingRange,
     fold: np.ndarray | int = -1,
 ) -> tuple[np.ndarray, HillasImages]:
     """Return the mask of the events that the baselines can work on, and their images.
 
-    If several pointings are `known`, the features end with the event's.
+    If several pointings are `known`, the features end with the event's. Without a `geometry`
+    the events are those with one good image, whose axis then points along its skewness.
     """
     types = known.types
     placed = [events.column(f"hillas_{name}") for name in ("fov_lon", "fov_lat", "psi", "length")]
     good = good_images(events) & np.isfinite(placed).all(axis=0)
-    usable = np.isfinite(geometry[:, :2]).all(axis=1)
-    usable &= np.bincount(events.event[good], minlength=len(events)) > 0
-    events, geometry = events.select(usable, good), geometry[usable]
+    n_good = np.bincount(events.event[good], minlength=len(events))
+    usable = n_good == 1 if geometry is None else np.isfinite(geometry[:, :2]).all(1) & (n_good > 0)
+    events, one_image = events.select(usable, good), geometry is None
+    # Then the pointing and the array's centre stand in, which tells an outer telescope as such.
+    geometry = (
+        np.pad(events.pointing_deg, [(0, 0), (0, 3)]) if geometry is None else geometry[usable]
+    )
     event, counts = events.event, np.bincount(events.event, minlength=len(events))
 
     own = frames.frame_at(*events.pointing_deg.T)
@@ -141,6 +146,11 @@ def usable_images(
         counts[event],
         n_alike[alike],
     ]
+    if one_image:
+        sign = np.where(events.column("hillas_skewness") < 0, -1, 1)
+        axis = axis * sign[:, None]
+        aside = centre[:, 0] * axis[:, 1] - centre[:, 1] * axis[:, 0]
+        columns += [sign * events.column("timing_slope"), (centre * axis).sum(1), abs(aside)]
     if len(known.pointings_deg) > 1:
         columns.append(_pointing_features(planes[:, 2], known)[event])
     features = np.column_stack(columns).clip(-1e30, 1e30).astype(np.float32)

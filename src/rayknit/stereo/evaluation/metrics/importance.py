@@ -15,7 +15,6 @@ from rayknit.stereo.evaluation.samples.simulated import SimulatedFile
 from rayknit.stereo.events.batch import PARAMETERS, Events
 from rayknit.stereo.events.domain import type_rows, types_in
 from rayknit.stereo.events.selection import good_images, stereo_events
-from rayknit.stereo.events.subarray import Subarray
 from rayknit.stereo.inference.model import Model
 from rayknit.stereo.io.reader import IMAGES
 
@@ -23,18 +22,20 @@ TASKS = ("angle", "energy", "auc")
 
 
 def first_events(
-    files: Sequence[SimulatedFile], n: int, subarray: Subarray
+    files: Sequence[SimulatedFile], n: int, model: Model
 ) -> tuple[list[Events], QTable] | None:
-    """Return `n` stereo events of each particle type's first file together, and their truth."""
-    batches, truths = [], []
+    """Return `n` events that the model takes, from each particle's first file, and their truth."""
+    batches, truths, subarray = [], [], model.subarray
     firsts = {file.particle: file for file in files[::-1]}
     for _, file in sorted(firsts.items()):
         if not file.children(IMAGES):
             return None
         wanted, start = -(-n // len(firsts)), 0
-        for events in file.chunks():
+        for events in file.chunks(cleaning=model.cleaning):
             good = good_images(events) & subarray.takes_part(events.array)[events.telescope]
-            rows = np.flatnonzero(stereo_events(events, good, subarray.min_telescopes))[:wanted]
+            rows = np.flatnonzero(stereo_events(events, good, subarray.least(events.array)))[
+                :wanted
+            ]
             batches.append(events.select(rows, good))
             truths.append(file.truth_table[start + rows])
             start += len(events)

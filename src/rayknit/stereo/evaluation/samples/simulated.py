@@ -14,6 +14,7 @@ from rayknit.errors import InputError
 from rayknit.output import PathLike
 from rayknit.stereo.evaluation.samples.stored import applied_model, find_model
 from rayknit.stereo.events.batch import describe_ids, scrambled
+from rayknit.stereo.events.selection import good_images
 from rayknit.stereo.inference.model import Model
 from rayknit.stereo.io.reader import EventFile
 
@@ -55,6 +56,12 @@ class SimulatedFile(EventFile):
                 "shower": truth.shower,
             }
         )
+
+    @cached_property
+    def has_one_image(self) -> np.ndarray:
+        """The mask of the events with exactly one good image."""
+        counts = [np.bincount(e.event[good_images(e)], minlength=len(e)) for e in self.chunks()]
+        return np.concatenate(counts) == 1
 
     def refuse_showers(self, trained: np.ndarray, who: str) -> None:
         """Refuse the file if it has any of the `trained` showers, which are known by content."""
