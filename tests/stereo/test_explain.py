@@ -63,7 +63,7 @@ def test_events_that_cannot_be_shown_are_refused(model, gamma_file, gamma_events
     alone = gamma_events.event_id[np.argmin(model.predict(gamma_events).is_valid)]
     with pytest.raises(InputError, match="no event with event_id 1"):
         stereo.explain_event(gamma_file, model, 1)
-    with pytest.raises(InputError, match="needs two images"):
+    with pytest.raises(InputError, match="needs two good images"):
         stereo.explain_event(gamma_file, model, alone)
 
     def second_run(rows):
