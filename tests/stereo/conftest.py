@@ -2,6 +2,7 @@ import re
 import shutil
 import warnings
 
+import h5py
 import numpy as np
 import pytest
 
@@ -45,8 +46,19 @@ def gamma_events(gamma_file):
 
 
 @pytest.fixture(scope="session")
-def pixel_model():
-    return stereo.load_model("geant4-north-pixels", "cpu")
+def pixel_model(tmp_path_factory):
+    """A small model that has hardly learnt. The same gamma rays stand in for its protons."""
+    folder = tmp_path_factory.mktemp("pixels")
+    protons = shutil.copyfile(stereo.demo_pixels(), folder / "protons.h5")
+    with h5py.File(protons, "r+") as file:
+        rows = file[SHOWERS][:]
+        rows["true_shower_primary_id"] = 101
+        file[SHOWERS][:] = rows
+    changes = {"width": 32, "layers": 3, "epochs": 4, "batch_size": 64, "validation_share": 0.3}
+    settings = stereo.settings_for("pixels", **changes)
+    return stereo.train(
+        [stereo.demo_pixels()], [protons], folder / "m", settings=settings, device="cpu"
+    )
 
 
 @pytest.fixture(scope="session")

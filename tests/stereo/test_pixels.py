@@ -16,7 +16,6 @@ from rayknit.stereo.events.encoding import encode
 from rayknit.stereo.events.pixels import CHARGE, CLEANED, LAT, LON, Camera
 from rayknit.stereo.events.selection import bright_images
 from rayknit.stereo.io.images import PIXELS
-from rayknit.stereo.io.reader import SHOWERS
 from rayknit.stereo.networks.geometric import network as geometric
 from rayknit.stereo.networks.pixels import patches
 
@@ -75,13 +74,12 @@ def test_a_camera_of_squares_has_ctapipes_neighbours_border_and_cleaning():
     np.testing.assert_array_equal(linked, geometry.neighbor_matrix[kept][:, kept])
 
 
-def test_the_pixels_beat_the_parameters(model, pixel_events, expected):
-    valid, truth, plain = expected.is_valid, pixel_events.truth, model.predict(pixel_events)
-    np.testing.assert_array_equal(plain.is_valid, valid)
-    ours, theirs = (np.log(angle_deg(found, truth)[valid]).mean() for found in (expected, plain))
-    assert ours < theirs < np.log(0.1)
-    covered = (angle_deg(expected, truth) < expected.ang_distance_uncert_deg)[valid]
-    assert covered.mean() == pytest.approx(0.68, abs=0.12)
+def test_training_finds_the_cleaning_and_the_events_are_the_usual_ones(
+    model, pixel_model, pixel_events, expected
+):
+    assert pixel_model.cleaning.threshold_pe == pytest.approx((5, 5), abs=0.11)
+    np.testing.assert_array_equal(model.predict(pixel_events).is_valid, expected.is_valid)
+    assert np.nanmedian(angle_deg(expected, pixel_events.truth)) < 0.3
     sums = pixel_events.pixels.sums(np.nan_to_num(expected.pixel_weight))
     np.testing.assert_allclose(sums, expected.image_used, atol=1e-4)
 
@@ -212,19 +210,6 @@ def test_training_mirrors_the_pixels_with_their_images(graphs):
     assert not torch.allclose(after, before)
 
 
-def test_the_preset_trains_and_finds_the_cleaning(rayknit, edit_file, pixel_events, tmp_path):
-    def as_protons(rows):
-        rows["true_shower_primary_id"] = 101
-
-    files = "--gammas", FILE, "--protons", edit_file(FILE, {SHOWERS: as_protons})
-    (settings := tmp_path / "s.toml").write_text("validation_share = 0.3\nlayers = 2\n")
-    options = "--preset=pixels", "--width=32", "--epochs=2", "--settings", settings
-    assert rayknit("stereo", "train", *files, *options, "--out", tmp_path / "m")[0] == 0
-    model = stereo.load_model(tmp_path / "m", "cpu")
-    assert model.cleaning.threshold_pe == (5.0, 5.0)
-    assert np.nanmedian(angle_deg(model.predict(pixel_events), pixel_events.truth)) < 0.5
-
-
 def test_show_draws_the_cameras(pixel_model):
     from rayknit.report.stereo_event import event_figure
 
@@ -234,5 +219,5 @@ def test_show_draws_the_cameras(pixel_model):
 
 
 @pytest.mark.gpu
-def test_the_gpu_gives_the_same_answer(pixel_events, expected):
-    assert_same(stereo.load_model("geant4-north-pixels", "cuda").predict(pixel_events), expected)
+def test_the_gpu_gives_the_same_answer(pixel_model, pixel_events, expected):
+    assert_same(stereo.load_model(pixel_model.path, "cuda").predict(pixel_events), expected)

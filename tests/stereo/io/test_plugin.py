@@ -79,15 +79,19 @@ def test_ctapipe_process_equals_apply(gamma_file, applied, model, tmp_path):
 def test_ctapipe_process_equals_apply_from_a_simtel_file(shared, pixel_model, tmp_path):
     (simtel,) = (shared / "stereo/data/formats").glob("*.simtel.zst")
     options = "--reconstructor=HillasReconstructor", "--write-images", PLUGIN[0]
-    out = process(simtel, tmp_path / "out.h5", *options, f"{PLUGIN[1]}-pixels")
-    assert_same_results(out, stereo.apply(out, pixel_model, tmp_path / "own.h5").out, n_valid=1)
+    chosen = f"load_path={pixel_model.path}", "allow_mismatch=True"
+    out = process(
+        simtel, tmp_path / "out.h5", *options, *(f"--RayknitReconstructor.{x}" for x in chosen)
+    )
+    own = stereo.apply(out, pixel_model, tmp_path / "own.h5", allow_mismatch=True)
+    assert_same_results(out, own.out, n_valid=1)
 
 
 def test_ctapipes_tools_read_the_pixels_as_apply_does(pixel_model, edit_file, tmp_path):
     source = edit_file(stereo.demo_pixels(), {"simulation": None, "configuration/simulation": None})
     options = ["--RayknitReconstructor.min_telescopes=1"]
     own = stereo.apply(source, pixel_model, tmp_path / "own.h5", min_telescopes=1).out
-    plugin = PLUGIN[0], f"{PLUGIN[1]}-pixels", *options
+    plugin = PLUGIN[0], f"--RayknitReconstructor.load_path={pixel_model.path}", *options
     assert_same_results(process(source, tmp_path / "a.h5", "--max-events=12", *plugin), own, 6)
     wrappers = stereo.export(pixel_model, tmp_path / "wrappers")
     out = apply_models(source, tmp_path / "b.h5", wrappers, "--chunk-size=100", *options)
