@@ -101,7 +101,7 @@ def test_a_region_holds_68_percent_of_both_sides(share):
     points = np.concatenate(points)
     distance2 = np.einsum("ni,ij,nj->n", points, np.linalg.inv(covariance), points)
     held = np.mean(np.hypot(*points.T) < radius), np.mean(distance2 < ELLIPSE)
-    np.testing.assert_allclose(held, 0.68, atol=0.035)
+    np.testing.assert_allclose(held, 0.68, atol=0.025)
 
 
 def test_models_of_two_images_refuse_one(first_model, events, tmp_path):
@@ -123,7 +123,7 @@ def test_a_model_of_a_single_telescope_knows_no_array(gamma_file, events, tmp_pa
     with stereo.EventFile(result.out) as file:
         assert read_origin(file).min_telescopes == 1 and result.n_valid > 200
     with pytest.raises(InputError, match="trained on a single telescope"):
-        model.using(telescopes="1-11").predict(events)
+        model.using(telescopes="5-11").predict(events)
 
 
 def test_single_images_are_compared_with_ctapipes_disp(model, gamma_file, proton_file, events):

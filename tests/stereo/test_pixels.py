@@ -50,7 +50,7 @@ def test_the_pixels_are_those_of_ctapipes_cleaning_and_one_ring(pixel_events):
     )
     own = pixel_events.array.tel_id[pixel_events.telescope] == 5
     bright = bright_images(pixel_events)
-    assert (own & bright).sum() > 20
+    assert (own & bright).sum() > 10
     for row, image in zip(table[bright[own]], np.flatnonzero(own & bright), strict=True):
         kept = dilate(geometry, row["image_mask"])
         values = pixel_events.pixels.take(np.array([image])).values

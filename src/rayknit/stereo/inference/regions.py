@@ -12,8 +12,8 @@ from rayknit.stereo.networks.base import DEGREES_OF_FREEDOM
 
 #: The squared distance, in a Gaussian's errors, of its 68% ellipse.
 ELLIPSE = -2 * math.log(1 - COVERAGE)
-# A Student-t distribution is stood in for by so many equally likely rings, of four points each.
-_N_RINGS = 16
+# A Student-t distribution is stood in for by so many equally likely pairs of opposite points.
+_N_RINGS = 55
 
 
 @cache
@@ -50,12 +50,12 @@ def two_sided(found: Mapping[str, np.ndarray], share: np.ndarray) -> tuple[np.nd
 
 
 def _points(covariance: np.ndarray) -> np.ndarray:
-    """Return equally likely points, (n, n_points, 2), that turn and mirror with the ellipses."""
+    """Return equally likely points, (n, n_points, 2), that turn with the ellipses."""
     outside = (np.arange(_N_RINGS) + 0.5) / _N_RINGS
     radius = np.sqrt(DEGREES_OF_FREEDOM * (outside ** (-2 / DEGREES_OF_FREEDOM) - 1))
-    # Steps by the golden ratio spread the points over a quarter turn.
-    quarter = radius * np.exp(0.5j * np.pi * ((np.arange(_N_RINGS) * 0.618034 + 0.5) % 1))
-    unit = np.concatenate([quarter, -quarter, quarter.conj(), -quarter.conj()])
+    # Steps by the golden ratio spread the points over half a turn.
+    half_turn = radius * np.exp(1j * np.pi * np.arange(_N_RINGS) * 0.618034)
+    unit = np.concatenate([half_turn, -half_turn])
     xx, xy, _, yy = covariance.reshape(-1, 4, 1).transpose(1, 0, 2)
     half = np.hypot((xx - yy) / 2, xy)
     major, minor = np.sqrt((xx + yy) / 2 + half), np.sqrt(((xx + yy) / 2 - half).clip(0))
