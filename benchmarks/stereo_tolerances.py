@@ -17,6 +17,7 @@ import numpy as np
 
 from rayknit import InputError, stereo
 from rayknit.stereo.events import PARAMETERS, frames
+from rayknit.stereo.events.domain import Cleaning
 
 GAMMANESS_CUT = 0.8
 # In the camera of a large telescope, whose focal length is 28 m.
@@ -108,9 +109,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print()
 
 
-def read(path: Path, model: stereo.Model) -> stereo.Events:
+def read(path: Path, cleaning: Cleaning | None = None) -> stereo.Events:
     with stereo.EventFile(path) as file:
-        return file.read(truth=True, cleaning=model.cleaning)
+        return file.read(truth=True, cleaning=cleaning)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -124,7 +125,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     figures = "Energy bias (%)", "Energies covered", "Directions covered", "Pass", "Guard"
     rows, refused = [], dict[str, list[bool]]()
     for path in arguments.files:
-        events = read(path, model)
+        events = read(path, model.cleaning)
         alt, az = events.pointing_deg[0]
         axis = frames.frame_at(alt, az)[0, 2]
         across = np.linalg.norm(np.cross(axis, events.site.field_vector_ut(events.site)))
@@ -138,7 +139,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                     print(f"{path.name}, {name}: {message}")
     table(["File", "Zenith, azimuth", "Field across (µT)", *figures], rows)
     if arguments.faults:
-        events = read(arguments.faults, model)
+        events = read(arguments.faults, model.cleaning)
         table(["Fault", *figures], [[k, *harm(model, f(events))] for k, f in FAULTS.items()])
     if refused:
         table(["Part", "Tried", "Refused"], [[k, len(v), sum(v)] for k, v in refused.items()])

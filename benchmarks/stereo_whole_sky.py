@@ -53,7 +53,10 @@ def print_nights(model: stereo.Model, nights: Sequence[str]) -> None:
     rows, nominal, cut = [], np.empty(0, np.uint64), None
     for night in nights:
         path, _, efficiency = night.partition(":")
-        events, corrected = read(Path(path), model), model.using(efficiency=efficiency or None)
+        events, corrected = (
+            read(Path(path), model.cleaning),
+            model.using(efficiency=efficiency or None),
+        )
         score = replace(corrected, allow_mismatch=True).predict(events).gammaness
         cut = cut or np.nanquantile(score, 1 - GAMMA_EFFICIENCY)
         # Runs of one seed have the same energy and throws for each shower's number.

@@ -10,7 +10,6 @@ slice with pixels is of the part ``nodes``. The histogram of thrown showers hold
 so scaling it by the share kept keeps it right.
 """
 
-import re
 import sys
 import tempfile
 import warnings
@@ -35,7 +34,6 @@ SLICES = {
     "proton": {"test": (0, 720), "train": (1, 360)},
 }
 CONE_DEG, MANTISSA_BITS, PIXEL_SHOWERS = 2.0, 12, 32
-UNREAD = r".*_DESC|.*_FILL|CTAFIELD_\d+_NAME"
 NOT_IN_THE_NIGHT = (
     "/dl1/event/telescope/images",
     "/dl1/event/telescope/trigger",
@@ -80,7 +78,7 @@ def compact(source: Path, target: Path) -> None:
     """Leave out the columns' descriptions and fill values, which take more room than the data."""
 
     def strip(name: str, node: h5py.HLObject) -> None:
-        for key in [key for key in node.attrs if re.fullmatch(UNREAD, key)]:
+        for key in [key for key in node.attrs if key.endswith(("_DESC", "_FILL"))]:
             del node.attrs[key]
 
     with h5py.File(source, "r+") as old, h5py.File(target, "w", libver="v108") as new:
@@ -147,13 +145,20 @@ def night(gammas: Path, *runs: Path) -> None:
 
 
 def pixels(source: Path) -> None:
-    first, left_out = (
-        first_showers(source, 0, PIXEL_SHOWERS),
-        ("/dl2", "/simulation/event/telescope"),
-    )
-    write(
-        {source: lambda path, rows: rounded(path, first(path, rows))}, "gamma_pixels.h5", left_out
-    )
+    """Leave out two telescopes, since a table's description outweighs so few rows."""
+    first, absent = first_showers(source, 0, PIXEL_SHOWERS), (11, 35)
+    with stereo.EventFile(source) as file:
+        kept = ~np.isin(file.array.tel_id, absent)
+
+    def change(path: str, rows: np.ndarray) -> np.ndarray:
+        rows = rounded(path, first(path, rows))
+        if "tels_with_trigger" in rows.dtype.names:
+            rows["tels_with_trigger"] &= kept
+        return rows[~np.isin(rows["tel_id"], absent)] if path.endswith("scope/trigger") else rows
+
+    kinds = "images", "parameters"
+    own = (f"/dl1/event/telescope/{kind}/tel_{n:03d}" for kind in kinds for n in absent)
+    write({source: change}, "gamma_pixels.h5", ("/dl2", "/simulation/event/telescope", *own))
 
 
 if __name__ == "__main__":

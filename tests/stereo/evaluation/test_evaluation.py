@@ -261,8 +261,10 @@ def test_a_mismatch_is_refused_or_recorded(rayknit, gamma_file, edit_file, tmp_p
         ("evaluate", "--gammas", path, "--settings", tmp_path / "s.toml", "--out", tmp_path / "o"),
         ("show", path, "--out", tmp_path / "event.png"),
     ):
-        status, _, error = rayknit("stereo", *command, "--model", "geant4-north")
+        status, _, error = rayknit("stereo", *command, "--model", "geant4-north-0.1")
         assert status == 1 and "azimuth of 172°" in error
-        _, printed, _ = rayknit("stereo", *command, "--model", "geant4-north", "--allow-mismatch")
+        _, printed, _ = rayknit(
+            "stereo", *command, "--model", "geant4-north-0.1", "--allow-mismatch"
+        )
         assert "went on despite" in printed
     assert "azimuth of 172°" in (tmp_path / "o" / "report.html").read_text()

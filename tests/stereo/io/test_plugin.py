@@ -95,7 +95,7 @@ def test_ctapipes_tools_read_the_pixels_as_apply_does(pixel_model, edit_file, tm
     assert_same_results(process(source, tmp_path / "a.h5", "--max-events=12", *plugin), own, 6)
     wrappers = stereo.export(pixel_model, tmp_path / "wrappers")
     out = apply_models(source, tmp_path / "b.h5", wrappers, "--chunk-size=100", *options)
-    assert_same_results(out, own, n_valid=100)
+    assert_same_results(out, own, n_valid=90)
 
 
 def test_ctapipe_apply_models_equals_apply(proton_file, applied, wrappers, tmp_path, caplog):

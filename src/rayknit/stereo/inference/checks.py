@@ -101,18 +101,20 @@ class _Relation(NamedTuple):
     """A weighted sum of the logarithms of `shift.MONITORED` columns.
 
     `limits` are below and above the training's; `spreads` are of faint and of bright images.
+    The upper limit is wider by `without_trends` for a model that knows no `shift.trends`.
     """
 
     cause: str
     weights: dict[str, float]
     limits: tuple[float, float]
     spreads: tuple[float, float]
+    without_trends: float = 0.0
 
 
 # The weights come from regressions on the Geant4 training files, such that the energy and the
 # particle nearly cancel. A sum moves about as the logarithm of the quantity that it watches. The
-# limits on the blur let 1.2 times the nominal one pass, and a source on the axis for a model that
-# has no trend with offset.
+# limits on the blur let 1.2 times the nominal one pass, and not 1.5 times. A source on the axis
+# passes also for a model that has no trend with offset.
 _RELATIONS = (
     _Relation(
         "the pixels' intensities are {} than in training: another calibration or cleaning",
@@ -134,8 +136,9 @@ _RELATIONS = (
     _Relation(
         "the images' width for their length is {} than in training: another optical blur",
         {"hillas_width": 0.36, "hillas_length": -0.61, "concentration_pixel": -0.52},
-        (0.09, 0.05),
+        (0.09, 0.035),
         (0.19, 0.28),
+        without_trends=0.015,
     ),
     _Relation(
         "timing_deviation is far {} than in training: another unit or pulse extraction",
@@ -162,7 +165,8 @@ def against_training(events: Events, kind: np.ndarray, trained: np.ndarray) -> I
     excess = means.min(0) - sums, sums - means.max(0)
     for bright, factor in enumerate([1, _BRIGHT_FACTOR]):
         chosen = (band >= _FAINT_BANDS) == bright
-        for index, (cause, _, limits, spreads) in enumerate(_RELATIONS):
+        for index, (cause, _, (below, above), spreads, wider) in enumerate(_RELATIONS):
+            limits = below, above + wider * (not slopes.any(where=np.isfinite(slopes)))
             for word, beyond, limit in zip(("smaller", "larger"), excess, limits, strict=True):
                 values = np.where(chosen, beyond[:, index], np.nan)
                 yield Check(cause.format(word), values, factor * limit, spreads[bright])
