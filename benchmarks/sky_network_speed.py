@@ -11,9 +11,7 @@ from timing import print_row, seconds
 
 from rayknit import sky
 from rayknit.core.parallel import piece_generator
-from rayknit.learn import Replayed
 from rayknit.sky.inference.significance import NullSampler
-from rayknit.sky.skies import Skies
 
 # For each network: the peer's batches in scoring, the skies that are scored, and a training batch.
 SIZES = {
@@ -57,21 +55,16 @@ def peer_scoring(model, skies, batch_sizes, modes):
     return min(times.items(), key=lambda item: item[1])
 
 
-def training(network, skies, *arguments, replay=False):
-    """Return the time per sky of a step of training. A GPU can `replay` a recorded step."""
+def training(network, skies, *arguments):
+    """Return the time per sky of a step of training."""
     device = skies.directions.device
     optimiser = torch.optim.Adam(network.train().parameters(), fused=True)
     labels = (torch.arange(len(skies), device=device) % 2).float()
 
-    def loss(*columns):
-        logits = network(Skies(*columns), *arguments)
-        return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels)
-
-    loss_of = Replayed(network, loss) if replay else loss
-
     def step():
         optimiser.zero_grad()
-        loss_of(skies.directions, skies.energy_eev).backward()
+        logits = network(skies, *arguments)
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
         optimiser.step()
 
     return seconds(step, 3 if device.type == "cpu" else 30, device) / len(skies)
@@ -110,7 +103,7 @@ def main(*, device: str = "cpu", n_events: int = 1000, compiled: bool = True):
             rival = Peer(model.network, compiled=mode == "compiled", folded=False)
             times[f"PyG, {mode}"] = training(rival, skies)
             torch.compiler.reset()
-        ours = training(copy.deepcopy(model.network), skies, scenario.exposure, replay=True)
+        ours = training(copy.deepcopy(model.network), skies, scenario.exposure)
         peer = min(times.items(), key=lambda item: item[1])
         print_row(f"Train, {name}, batch {batch_size}", ours, *peer, f"{3 * least / ours:.0%}")
 

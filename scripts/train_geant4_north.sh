@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# train_geant4_north.sh SAMPLE GEANT4 OUT [NAME...]: trains the shipped stereo models, or those named.
+# train_geant4_north.sh SAMPLE GEANT4 OUT [NAME...]: trains geant4-north, or the models named.
 # SAMPLE has the simulator's part train; GEANT4 has the manual's Geant4 sample, which has no pixels.
-# Finished steps are kept, and an interrupted training resumes.
+# NAME.toml, beside this script, has the settings. Finished steps are kept, and a training resumes.
 set -euo pipefail
 sample=$1 geant4=$2 out=$3 here=$(dirname "$0")
 shift 3
-[ $# -gt 0 ] || set -- geant4-north geant4-north-pixels
+[ $# -gt 0 ] || set -- geant4-north
 
 vary() { python "$here/../benchmarks/simulator/vary.py" "$sample"/train/*.h5 "$@"; }
 vary --night-sky 1 2 --blur 1 1.3 --seed 0 --out "$out/blurred"

@@ -34,9 +34,7 @@ def knn(points: Tensor, k: int) -> Tensor:
     if not 0 < k < n_points:
         raise InputError(f"{k} neighbours need at least {k + 1} points, and there are {n_points}.")
     points = points.detach().float().contiguous()
-    # While a GPU records its work, nothing can be read back. The runs before that were checked.
-    recording = points.is_cuda and torch.cuda.is_current_stream_capturing()
-    if not recording and not (4 * points.square().sum()).isfinite():
+    if not (4 * points.square().sum()).isfinite():
         raise InputError("Cannot find the neighbours of points whose distances are not finite.")
     if not points.is_cpu:
         return _on_gpu(points, k)

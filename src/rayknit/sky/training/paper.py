@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 
 from rayknit.core.settings import Count, Positive, validated
 from rayknit.errors import InputError
-from rayknit.learn import History, Optimisation, Replayed
+from rayknit.learn import History, Optimisation
 from rayknit.learn.tune import Range
 from rayknit.sky.networks.paper import PaperNetwork, PaperSettings
 from rayknit.sky.physics.composition import Nuclei
@@ -61,22 +61,15 @@ class PaperRecipe(Recipe):
         return PaperNetwork(replace(self.network, charge=self.charge_resolution is not None))
 
     def train(self, network: PaperNetwork, run: Run) -> History:
-        def both_losses(member: Tensor, *columns: Tensor) -> tuple[Tensor, Tensor]:
-            is_signal = (torch.arange(len(member), device=run.device) < len(member) // 2).float()
-            features = network.event_features(Skies(*columns))
-            logit = network.sky_logit(features)
-            of_members = cross_entropy(network.member_logits(features, logit), member)
-            return cross_entropy(logit, is_signal), of_members
-
-        replayed = Replayed(network, both_losses)
-
         def losses(*index: int) -> tuple[Tensor, Tensor]:
             signal, isotropic = self.draw(self.batch_size // 2, run.generator(*index))
             assert signal.member is not None
             member = torch.cat([signal.member, torch.zeros_like(signal.member)]).float()
-            skies = signal.followed_by(isotropic)
-            charge = [] if skies.charge is None else [skies.charge]
-            return replayed(member, skies.directions, skies.energy_eev, *charge)
+            is_signal = (torch.arange(len(member), device=run.device) < len(signal)).float()
+            features = network.event_features(signal.followed_by(isotropic))
+            logit = network.sky_logit(features)
+            of_members = cross_entropy(network.member_logits(features, logit), member)
+            return cross_entropy(logit, is_signal), of_members
 
         return self.fit_new_batches(network, losses, self.validation_batches, run)
 
