@@ -170,7 +170,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 position = f"{fit_position(found, truth):.4f}°"
             best = "{1:.3f} ± {2:.3f} at {0:.2g} TeV".format(*pivot)
             cells = "{:.3f} ± {:.3f}".format(*flux), best, "{:+.3f} ± {:.3f}".format(*index)
-            worst = f"{np.abs(pulls).max():.1f} errors, of {len(pulls)}"
+            worst = f"{np.abs(pulls).max():.2f} errors, of {len(pulls)}"
             print("", name, variant, *cells, worst, position, "", sep=" | ", flush=True)
             for energy, norm, error in points if given.points else ():
                 print(f"    {energy:.3g} TeV: {norm:.2f} ± {error:.2f} of the truth")

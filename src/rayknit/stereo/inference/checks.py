@@ -136,9 +136,9 @@ _RELATIONS = (
     _Relation(
         "the images' width for their length is {} than in training: another optical blur",
         {"hillas_width": 0.36, "hillas_length": -0.61, "concentration_pixel": -0.52},
-        (0.09, 0.035),
+        (0.09, 0.027),
         (0.19, 0.28),
-        without_trends=0.015,
+        without_trends=0.023,
     ),
     _Relation(
         "timing_deviation is far {} than in training: another unit or pulse extraction",
