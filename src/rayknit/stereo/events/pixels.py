@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class Pixels:
 
 
 @inlined
-def _known(values: np.ndarray, pixel: int) -> float:
+def _known(values: np.ndarray, pixel: int) -> Any:
     return values[pixel] if pixel >= 0 and abs(values[pixel]) < np.inf else np.float32(0)
 
 
