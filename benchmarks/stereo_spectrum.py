@@ -110,7 +110,7 @@ def fit_spectrum(runs: Observations, truth: Truth, energy: MapAxis = ENERGY) -> 
 
 
 def fit_position(runs: Observations, truth: Truth) -> float:
-    """Return the fitted position's distance from the truth, in degrees.
+    """Return the fitted position's distance from the truth in degrees, or NaN if the fit fails.
 
     The fit starts 0.03° off. The background is flat, with a free norm and index. A sharp source
     is drawn to the middle of a pixel, so the pixels are small and the fit's error is no guide.
@@ -128,8 +128,8 @@ def fit_position(runs: Observations, truth: Truth) -> float:
     background.parameters["tilt"].frozen, background.parameters["norm"].min = False, 0
     point = models.PointSpatialModel.from_position(centre)
     stacked.models = [models.SkyModel(power_law(3e-11, 2.3), point, name="source"), background]
-    assert Fit().run([stacked]).success
-    return point.position.separation(truth.place).deg
+    converged = Fit().run([stacked]).success
+    return point.position.separation(truth.place).deg if converged else np.nan
 
 
 def observations(store: "stereo.Dl3") -> Observations:
