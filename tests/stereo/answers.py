@@ -30,3 +30,10 @@ def changed(events, images=slice(None), **columns):
             images
         ]
     return replace(events, parameters=parameters)
+
+
+def written_backwards(events, share):
+    """Write this share of the images' axes the other way round."""
+    c, images = events.column, np.random.default_rng(0).random(len(events.event)) < share
+    odd = {name: -c(name) for name in ("hillas_skewness", "timing_slope")}
+    return changed(events, images, hillas_psi=c("hillas_psi") + 180, **odd)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from answers import angle_deg, assert_same, changed, vectors
+from answers import angle_deg, assert_same, changed, vectors, written_backwards
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -85,14 +85,7 @@ def test_order_ids_and_companions_do_not_matter(model, gamma_events, expected, s
 
 
 def test_an_axis_may_be_written_either_way_round(model, gamma_events, expected):
-    c = gamma_events.column
-    turned = changed(
-        gamma_events,
-        np.random.default_rng(0).random(len(gamma_events.event)) < 0.5,
-        hillas_psi=c("hillas_psi") + 180,
-        hillas_skewness=-c("hillas_skewness"),
-        timing_slope=-c("timing_slope"),
-    )
+    turned = written_backwards(gamma_events, 0.5)
     assert_same(model.predict(turned), expected)
 
 

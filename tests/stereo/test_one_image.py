@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from answers import angle_deg, assert_same, changed, vectors
+from answers import angle_deg, assert_same, vectors, written_backwards
 from scipy.stats import multivariate_t
 
 from rayknit import InputError, stereo
@@ -76,9 +76,7 @@ def test_one_telescope_of_the_array_has_honest_errors(model, events):
 
 
 def test_a_single_axis_may_be_written_either_way_round(model, events, found):
-    c = events.column
-    odd = {name: -c(name) for name in ("hillas_skewness", "timing_slope")}
-    turned = changed(events, hillas_psi=c("hillas_psi") + 180, **odd)
+    turned = written_backwards(events, 1)
     assert_same(model.using(min_telescopes=1).predict(turned), found)
 
 

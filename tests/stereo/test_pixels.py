@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from answers import angle_deg, assert_same, changed
+from answers import angle_deg, assert_same, written_backwards
 from ctapipe.coordinates import TelescopeFrame
 from ctapipe.image import dilate, tailcuts_clean
 from ctapipe.instrument import CameraGeometry, SubarrayDescription
@@ -158,14 +158,7 @@ def test_events_that_were_read_without_pixels_are_refused(pixel_model, pixel_eve
 
 
 def test_an_axis_may_be_written_either_way_round(pixel_model, pixel_events):
-    c, model = pixel_events.column, pixel_model.using(min_telescopes=1)
-    turned = changed(
-        pixel_events,
-        np.random.default_rng(0).random(len(pixel_events.event)) < 0.5,
-        hillas_psi=c("hillas_psi") + 180,
-        hillas_skewness=-c("hillas_skewness"),
-        timing_slope=-c("timing_slope"),
-    )
+    model, turned = pixel_model.using(min_telescopes=1), written_backwards(pixel_events, 0.5)
     assert_same(model.predict(turned), model.predict(pixel_events))
 
 

@@ -120,7 +120,7 @@ class Graphs:
     @cached_property
     def _starts(self) -> tuple[Tensor, Tensor]:
         """Each event's first node and first pixel, and last the totals, which must be right."""
-        nodes, pixels = _starts(self.sizes), _starts(self.nodes.n_pixels)
+        nodes, pixels = starts_of(self.sizes), starts_of(self.nodes.n_pixels)
         lengths = [len(self)] * (4 + len(self.labels)) + [int(nodes[-1])] * len(self.nodes)
         found = [len(tensor) for tensor in self.tensors()]
         if found != [*lengths, *[int(pixels[-1])] * 2] or (self.sizes < 1).any():
@@ -139,12 +139,10 @@ class Graphs:
     def tiles(self, size: int) -> list["Graphs"]:
         """Cut the batch into pieces of about as much work as `size` pairs of nodes."""
         nodes, pixels = self._starts
-        work = _starts(self.sizes.square()) + pixels // _PIXELS_PER_PAIR
+        work = starts_of(self.sizes.square()) + pixels // _PIXELS_PER_PAIR
         if work[-1] <= size:
             return [self]
-        cuts = _starts((work[:-1] // size).unique_consecutive(return_counts=True)[1])
-        bounds = torch.stack([cuts, nodes[cuts], pixels[cuts]], dim=1).tolist()
-        return [self._rows(*map(slice, first, last)) for first, last in pairwise(bounds)]
+        return [self._rows(*rows) for rows in pieces(work, size, nodes, pixels)]
 
     def thinned_at_random(self, share: float) -> "Graphs":
         """Leave out each image with this probability, unless its event would keep too few."""
@@ -187,7 +185,18 @@ class Graphs:
         )
 
 
-def _starts(counts: Tensor) -> Tensor:
+def pieces(work: Tensor, size: int, *parts: Tensor) -> list[list[slice]]:
+    """Cut items into runs of about `size` work. Return each run's items, and its rows of `parts`.
+
+    `work` and `parts` are `starts_of` the items.
+    """
+    cuts = starts_of((work[:-1] // size).unique_consecutive(return_counts=True)[1])
+    bounds = torch.stack([cuts, *(starts[cuts] for starts in parts)], dim=1).tolist()
+    return [list(map(slice, first, last)) for first, last in pairwise(bounds)]
+
+
+def starts_of(counts: Tensor) -> Tensor:
+    """Return where each item of so many rows starts, and last the total."""
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 

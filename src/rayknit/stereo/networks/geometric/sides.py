@@ -45,8 +45,7 @@ class Sides:
         copies = torch.arange(n, n + len(single), device=single.device)
         lead = score[single] - score[n:]
         keep = self._source_is_ahead(side) if told else lead >= 0
-        chosen, other = torch.arange(n, device=single.device).repeat(2, 1).unbind()
-        chosen, other = chosen.clone(), other.clone()
+        chosen, other = (torch.arange(n, device=single.device) for _ in range(2))
         chosen[single], other[single] = single.where(keep, copies), copies.where(keep, single)
         side_logit[single] = lead.where(keep, -lead)
         rows = dict.fromkeys(found, chosen)

@@ -1,13 +1,12 @@
 """The graphs of the images' pixels, and what the network is told about each pixel."""
 
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from rayknit.stereo.events.graphs import Graphs
+from rayknit.stereo.events.graphs import Graphs, pieces, starts_of
 from rayknit.stereo.networks.geometric.axis_fit import TYPICAL_K
 
 #: The number of a pixel's features, of those that it also gets as its neighbours' mean, of those
@@ -94,11 +93,8 @@ def patches(graphs: Graphs, sign: Tensor) -> list[Patch]:
     """Cut a batch's pixels into pieces that suit the device."""
     if not graphs.pixels.is_cpu:
         return [Patch(graphs, sign, slice(None), slice(None))]
-    starts = torch.cat([sign.new_zeros(1, dtype=torch.int64), graphs.nodes.n_pixels.cumsum(0)])
-    sizes = (starts[:-1] // _PATCH_SIZE).unique_consecutive(return_counts=True)[1]
-    cuts = torch.cat([starts[:1], sizes.cumsum(0)])
-    bounds = pairwise(torch.stack([cuts, starts[cuts]], dim=1).tolist())
-    return [Patch(graphs, sign, *map(slice, first, last)) for first, last in bounds]
+    starts = starts_of(graphs.nodes.n_pixels)
+    return [Patch(graphs, sign, *rows) for rows in pieces(starts, _PATCH_SIZE, starts)]
 
 
 def fitted_lines(levers: Tensor) -> Tensor:
